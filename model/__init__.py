@@ -1,0 +1,1 @@
+"""The TriTemp-OR network and its losses. `tensors.py` holds the legend of tensor axes."""

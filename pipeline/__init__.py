@@ -1,0 +1,1 @@
+"""The stages, in the order of the data: sources, prepare, cache, train, predict, report."""

@@ -1,0 +1,166 @@
+"""Settings: their defaults, the presets, users' TOML files and `--set`."""
+
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+
+from ..model.settings import LossSettings, ModelSettings, Settings
+from .errors import InputError, suggestion
+from .files import MANIFESTS, read_toml
+
+PRESETS = {path.stem: path for path in sorted((MANIFESTS / "presets").glob("[!.]*.toml"))}
+Side = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class FrameSettings(Settings):
+    short_side: Side = 800
+    jpeg_quality: Annotated[int, Field(ge=1, le=100)] = 90
+
+
+class PointSettings(Settings):
+    voxel_m: Annotated[float, Field(ge=0.005, le=0.5)] = 0.03
+    anchors: Annotated[int, Field(ge=16, le=16384, multiple_of=8)] = 2048
+    neighbours: Annotated[int, Field(ge=1, le=64)] = 16
+    """For each anchor, in each frame that a 4D convolution spans."""
+    span: Annotated[int, Field(ge=1, le=8)] = 3
+    """Frames that a 4D convolution spans: the present and those before it."""
+    heights_m: tuple[float, float] = (0.15, 2.1)
+    """Anchors are taken from the points between these heights."""
+
+
+class PrepareSettings(Settings):
+    views: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 6)
+    block_scans: Annotated[int, Field(ge=1, le=512)] = 64
+    frames: FrameSettings = FrameSettings()
+    points: PointSettings = PointSettings()
+
+
+class AugmentSettings(Settings):
+    short_sides: tuple[Side, ...] = (480, 544, 608, 672, 736, 800)
+    """One is drawn for each batch. Empty keeps the cached size."""
+    flip: Share = 0.5
+    colour_jitter: Share = 0.4
+
+
+class TrainSettings(Settings):
+    seed: NonNegativeInt = 0
+    epochs: PositiveInt = 60
+    batch: PositiveInt = 4
+    """Samples in one update, over all processes and accumulation steps."""
+    accumulate: PositiveInt = 1
+    clip: PositiveInt = 1
+    """Consecutive samples that are drawn together and share their frames."""
+    rare_share: Share = 0.0
+    """Scans with a predicate that occurs in less than this share of scans are repeated."""
+    learning_rate: PositiveFloat = 5e-5
+    detector_rate: NonNegativeFloat = 0.1
+    """The DETR transformer's learning rate, as a multiple of `learning_rate`."""
+    backbone_rate: NonNegativeFloat = 0.01
+    weight_decay: NonNegativeFloat = 1e-4
+    max_gradient_norm: PositiveFloat = 0.1
+    schedule: Literal["step", "cosine"] = "step"
+    warmup_steps: NonNegativeInt = 0
+    validate_every: PositiveInt = 1
+    """In epochs."""
+    augment: AugmentSettings = AugmentSettings()
+
+
+class MachineSettings(Settings):
+    """These may change when a run resumes."""
+
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    compile: bool = False
+    loader_workers: NonNegativeInt | Literal["auto"] = "auto"
+    memory_gb: NonNegativeFloat = 4.0
+    """Decoded scans that a training process, with its loaders, keeps in memory."""
+    checkpoint_minutes: NonNegativeFloat = 10.0
+    log_every: PositiveInt = 50
+    tracker: str = ""
+    """The name of an Accelerate tracker, such as "tensorboard"."""
+
+
+class Config(Settings):
+    name: str = "paper"
+    prepare: PrepareSettings = PrepareSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
+    train: TrainSettings = TrainSettings()
+    machine: MachineSettings = MachineSettings()
+
+
+def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as ("a.b", value) pairs."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def differences(old: Settings, new: Settings, prefix: str = "") -> list[str]:
+    before = dict(leaves(old.model_dump(mode="json"), prefix))
+    after = leaves(new.model_dump(mode="json"), prefix)
+    return [f"{key}: {before[key]} -> {value}" for key, value in after if before[key] != value]
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"--set {text!r} needs the form section.name=value, such as train.epochs=10.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value  # Text needs no quotes on a command line.
+
+
+def override(config: Config, changes: dict[str, Any], origin: str = "--set") -> Config:
+    tree = config.model_dump()
+    known = dict(leaves(tree))
+    for key, value in changes.items():
+        if key not in known:
+            same_name = [name for name in known if name.endswith(f".{key}")]
+            raise InputError(f"{origin}: there is no setting {key!r}. {suggestion(key, same_name or known)}")
+        *sections, name = key.split(".")
+        section = tree
+        for part in sections:
+            section = section[part]
+        section[name] = value
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        given = "" if isinstance(fault["input"], dict) else f" = {fault['input']!r}"
+        raise InputError(f"{origin}: {'.'.join(map(str, fault['loc']))}{given}: {fault['msg']}.") from None
+
+
+def _read(source: str) -> tuple[Config, dict[str, Any]]:
+    """The preset that `source` starts from, and the changes that a user's file makes to it."""
+    path = PRESETS.get(source, Path(source))
+    if not path.exists():
+        raise InputError(f"--config {source} is neither a preset nor a file. {suggestion(source, PRESETS)}")
+    changes = {"name": path.stem} | dict(leaves(read_toml(path, "config")))
+    preset = str(changes.pop("preset", "paper"))
+    if preset not in PRESETS:
+        raise InputError(f"{path}: there is no preset {preset!r}. {suggestion(preset, PRESETS)}")
+    base = Config() if preset == "paper" else _read(preset)[0]
+    return (override(base, changes, str(path)), {}) if source in PRESETS else (base, changes)
+
+
+def load_config(
+    source: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    remembered: Config | None = None,
+    prepared: PrepareSettings | None = None,
+) -> Config:
+    """A preset or TOML file (else `remembered`, else the paper's settings), with `a.b=c` overrides.
+
+    `prepared` is what a cache holds. It takes the place of the preset's values, but not of the user's own.
+    """
+    config, changes = (remembered or Config(), {}) if source is None else _read(str(source))
+    if prepared:
+        config = config.model_copy(update={"prepare": prepared})
+    return override(override(config, changes, str(source)), dict(map(_parse_override, overrides)))

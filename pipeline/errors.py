@@ -1,0 +1,49 @@
+"""How the pipeline tells users what is wrong."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from shlex import join
+
+
+class InputError(Exception):
+    """A fault that the user can mend. The command line prints its message without a traceback."""
+
+
+@dataclass
+class Problems:
+    """Collects faults, so that one run names them all."""
+
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(str(error))
+
+    def raise_errors(self, advice: str = "") -> None:
+        if errors := list(dict.fromkeys(self.errors)):
+            heading = [f"{len(errors)} problems:"] if len(errors) > 1 else []
+            raise InputError("\n".join([*heading, *errors, advice]).strip())
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    by_lower = {name.lower(): name for name in known}
+    if close := get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[close[0]]!r}?"
+    return f"Known: {', '.join(by_lower.values())}."
+
+
+def command(*words: object) -> str:
+    """A tritemp command that is safe to paste into a shell."""
+    return f"`{join(['tritemp', *map(str, words)])}`"
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,115 @@
+"""4D-OR's scene-graph label files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+from ..errors import InputError, Problems
+from ..files import read_json, reading
+from ..graphs import Graphs, Relation, SceneGraph, SceneId, checked_graph
+from ..manifest import MAX_STAFF, Manifest, Split, is_staff
+
+LABEL_FILES: dict[Split, str] = {
+    "train": "relationships_train.json",
+    "val": "relationships_validation.json",
+    "test": "relationships_test.json",
+}
+WHERE_TO_GET = (
+    "The scene graphs are not in the 4D-OR download: they are in data/ of https://github.com/egeozsoy/4D-OR. "
+    "Name that folder with --labels."
+)
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(str_strip_whitespace=True)
+    take_idx: NonNegativeInt
+    scan: NonNegativeInt
+    objects: dict[int, str] | None = None
+    relationships: list[tuple[int, int, int, str]] | None = None
+    human_idx_to_name: dict[str, str | None] | None = None
+
+
+class _LabelFile(BaseModel):
+    scans: list[_Record]
+    simulated: bool = False
+
+
+@dataclass
+class Labels:
+    graphs: Graphs = field(default_factory=dict)
+    roles: dict[SceneId, Mapping[str, str | None]] = field(default_factory=dict)
+    simulated: bool = False
+
+
+def _graph(record: _Record, manifest: Manifest, where: str) -> SceneGraph:
+    objects, rows = record.objects, record.relationships
+    if objects is None or rows is None:
+        raise InputError(f"{where}: the record needs both `objects` and `relationships`.")
+    if unknown := {end for row in rows for end in row[:2]} - objects.keys():
+        raise InputError(f"{where}: a relation refers to object {min(unknown)}, which the scan does not list.")
+    if len(set(objects.values())) < len(objects):
+        raise InputError(f"{where}: two objects have the same name.")
+    if any(row[0] == row[1] for row in rows):
+        raise InputError(f"{where}: a relation joins an object to itself.")
+    if sum(map(is_staff, objects.values())) > MAX_STAFF:
+        raise InputError(f"{where}: more staff than the limit of {MAX_STAFF}.")
+    relations = (Relation(objects[subject], name, objects[target]) for subject, target, _, name in rows)
+    return checked_graph(objects.values(), relations, manifest, where)
+
+
+def label_files(path: Path) -> list[Path]:
+    """`path` if it is a file; else the label files in that folder, or in the `data` folder of a 4D-OR clone."""
+    if not path.is_dir():
+        return [path]
+    return [folder / name for folder in (path, path / "data") for name in LABEL_FILES.values() if (folder / name).exists()]
+
+
+def find_labels(root: Path) -> Path | None:
+    """The nearest of the places where people keep label files: in the download, beside it, or in a clone around it."""
+    root = root.absolute()
+    places = [folder / name for folder in (root, *root.parents[:3]) for name in ("labels", "")]
+    return next((place for place in places if place.is_dir() and label_files(place)), None)
+
+
+def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
+    """Every labelled scan under `path`. Records that only name a scan, as in the dummy test file, are not labels."""
+    labels = Labels()
+    for file in label_files(path):
+        with problems.collect(), reading(file, "label file"):
+            content = _LabelFile.model_validate(read_json(file, "label file"))
+            labels.simulated |= content.simulated
+            for record in content.scans:
+                if not record.objects and not record.relationships:
+                    continue
+                scene = SceneId(record.take_idx, record.scan)
+                with problems.collect():
+                    graph = _graph(record, manifest, f"{file}: scan {scene}")
+                    if labels.graphs.setdefault(scene, graph) != graph:
+                        raise InputError(f"{file}: scan {scene} is labelled twice, in different ways.")
+                    labels.roles[scene] = record.human_idx_to_name or {}
+    labels.graphs = dict(sorted(labels.graphs.items()))
+    return labels
+
+
+def require_labels(path: Path, manifest: Manifest) -> Labels:
+    problems = Problems()
+    labels = read_labels(path, manifest, problems)
+    problems.raise_errors()
+    if not labels.graphs:
+        raise InputError(f"{path} holds no labels; the dummy test file only names its scans. {WHERE_TO_GET}")
+    return labels
+
+
+def label_record(scene: SceneId, graph: SceneGraph, roles: Mapping[str, str], manifest: Manifest) -> dict[str, object]:
+    """One record of a label file."""
+    ids = {name: number for number, name in enumerate(sorted(graph.entities), start=1)}
+    predicates = list(manifest.predicates)
+    return {
+        "take_idx": scene.take,
+        "scan": f"{scene.scan:06d}",
+        "objects": {str(number): name for name, number in ids.items()},
+        "relationships": [[ids[s], ids[o], predicates.index(p), p] for s, p, o in graph.relations],
+        "human_idx_to_name": roles,
+    }

@@ -1,0 +1,140 @@
+"""The "processed 4D-OR" of the TriTemp-OR and S2Former-OR authors: numbered images, COCO boxes, no calibration."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt
+
+from ...errors import InputError, Problems
+from ...files import read_json, reading
+from ...graphs import Box, Relation, SceneGraph, SceneId, checked_graph
+from ...manifest import Manifest, Split
+from ..clouds import CloudFile
+from ..recording import Scan, Takes
+
+LOOKS_LIKE = "rel.json beside images/ and points/ (the TriTemp-OR authors' processed set)"
+BOXES_VIEW = 1
+
+
+class _Named(BaseModel):
+    id: int
+    name: str = ""
+
+
+class _Annotation(BaseModel):
+    image_id: int
+    category_id: int
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+
+
+class _Coco(BaseModel):
+    images: list[_Named]
+    annotations: list[_Annotation]
+    categories: list[_Named]
+
+
+class _Relations(BaseModel):
+    train: dict[int, list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]] = {}
+    val: dict[int, list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]] = {}
+    rel_categories: list[str]
+
+
+def recognise(root: Path) -> bool:
+    return (root / "rel.json").exists() and (root / "images").is_dir()
+
+
+def _box(annotation: _Annotation, manifest: Manifest) -> Box | None:
+    (left, top, width, height), (across, down) = annotation.bbox, manifest.rig[BOXES_VIEW].size_px
+    x0, y0 = max(left / across, 0), max(top / down, 0)
+    x1, y1 = min((left + width) / across, 1), min((top + height) / down, 1)
+    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
+
+
+def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGraph]:
+    """Graphs by image id."""
+    with reading(root / "rel.json", "relation file"):
+        relations = _Relations.model_validate(read_json(root / "rel.json", "relation file"))
+    with reading(path := root / f"{split}.json", "COCO file"):
+        coco = _Coco.model_validate(read_json(path, "COCO file"))
+        categories = {category.id: category.name for category in coco.categories}
+        listed = defaultdict(list)
+        for annotation in coco.annotations:
+            listed[annotation.image_id].append((categories[annotation.category_id], _box(annotation, manifest)))
+    # The official labels list an entity without geometry, the instrument, in every scan.
+    formless = dict.fromkeys(name for name, entity in manifest.entities.items() if entity.instance is None)
+    graphs = {}
+    for image in sorted(image.id for image in coco.images):
+        names, where = [name for name, _ in listed[image]], f"{root / 'rel.json'}: image {image}"
+        try:
+            rows = getattr(relations, split).get(image, [])
+            triplets = [Relation(names[s], relations.rel_categories[p], names[o]) for s, o, p in rows]
+        except IndexError:
+            raise InputError(f"{where}: a relation refers to an annotation or predicate that is not listed.") from None
+        graph = checked_graph(names, triplets, manifest, where)
+        graphs[image] = SceneGraph(dict(listed[image]) | formless, graph.relations)
+    return graphs
+
+
+def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
+    """Ids run through the takes in the text order of their folder names, so take 10 comes before take 1."""
+    graphs = _graphs(root, split, manifest)
+    order = sorted(manifest.splits.get(split, ()), key=lambda take: f"{take}_")
+    lengths = [manifest.scans.get(take, 0) for take in order]
+    images = list(graphs)
+    if len(images) != sum(lengths) or (images and images[-1] - images[0] + 1 != len(images)):
+        raise InputError(
+            f"{root / f'{split}.json'}: cannot recover the takes. Takes {order} should fill {sum(lengths)} consecutive "
+            f"ids, but there are {len(images)} ids. If your set differs, give its [scans] in a manifest."
+        )
+    takes: Takes = {}
+    for take, length in zip(order, lengths):
+        ids, images = images[:length], images[length:]
+        # A take starts before the patient is wheeled in.
+        if takes and all(manifest.patient in graphs[image].entities for image in (ids[0] - 1, ids[0])):
+            raise InputError(
+                f"{root / f'{split}.json'}: take {take} should start at id {ids[0]}, but that is in the middle of a "
+                "surgery. The takes are in another order or of other lengths than the manifest's [scans]."
+            )
+        takes[take] = [
+            Scan(
+                SceneId(take, index),
+                manifest.rig,
+                {view: root / "images" / f"{image}{'' if view == 1 else f'_view{view}'}.jpg" for view in manifest.rig},
+                CloudFile(root / "points" / f"{image}.pcd", manifest.units_per_metre),
+                graph=graphs[image],
+                boxes_view=BOXES_VIEW,
+            )
+            for index, image in enumerate(ids)
+        ]
+    return takes
+
+
+def _test_takes(folder: Path, manifest: Manifest) -> Takes:
+    stems = {path.stem for path in folder.glob("points_infer/*.pcd")}
+    stems |= {path.stem.partition("_cam_")[0] for path in folder.glob("images_infer/*.jpg")}
+    named = {SceneId.parse(stem): stem for stem in stems if re.fullmatch(r"\d{1,4}_0*\d{1,5}", stem)}
+    takes: Takes = {}
+    for take, last in dict(sorted(named.keys())).items():
+        scenes = [SceneId(take, index) for index in range(last + 1)]
+        takes[take] = [
+            Scan(
+                scene,
+                manifest.rig,
+                {view: folder / "images_infer" / f"{named.get(scene, scene)}_cam_{view}.jpg" for view in manifest.rig},
+                CloudFile(folder / "points_infer" / f"{named.get(scene, scene)}.pcd", manifest.units_per_metre),
+            )
+            for scene in scenes
+        ]
+    return takes
+
+
+def read(root: Path, manifest: Manifest, problems: Problems) -> Takes:
+    if BOXES_VIEW not in manifest.rig:
+        raise InputError(f"{root} has no calibration files, so its manifest needs a [rig].")
+    takes = _test_takes(root / "infer", manifest)
+    splits: tuple[Split, ...] = ("train", "val")
+    for split in splits:
+        with problems.collect():
+            takes |= _labelled_takes(root, split, manifest)
+    return takes
