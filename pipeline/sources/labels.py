@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt
 from ..errors import InputError, Problems
 from ..files import read_json, reading
 from ..graphs import Graphs, Relation, SceneGraph, SceneId, checked_graph
-from ..manifest import MAX_STAFF, Manifest, Split, is_staff
+from ..manifest import MAX_STAFF, Manifest, Split, is_staff, staff_name
 
 LABEL_FILES: dict[Split, str] = {
     "train": "relationships_train.json",
@@ -53,8 +53,8 @@ def _graph(record: _Record, manifest: Manifest, where: str) -> SceneGraph:
         raise InputError(f"{where}: two objects have the same name.")
     if any(row[0] == row[1] for row in rows):
         raise InputError(f"{where}: a relation joins an object to itself.")
-    if sum(map(is_staff, objects.values())) > MAX_STAFF:
-        raise InputError(f"{where}: more staff than the limit of {MAX_STAFF}.")
+    if {name for name in objects.values() if is_staff(name)} - set(map(staff_name, range(MAX_STAFF))):
+        raise InputError(f"{where}: staff must be named {staff_name(0)} to {staff_name(MAX_STAFF - 1)}.")
     relations = (Relation(objects[subject], name, objects[target]) for subject, target, _, name in rows)
     return checked_graph(objects.values(), relations, manifest, where)
 

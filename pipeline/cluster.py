@@ -1,0 +1,93 @@
+"""Runs independent tasks on Dask: local workers, or a cluster that the user names."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from tqdm import tqdm
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+WORKER_BYTES = 1500 * 2**20
+LOOPBACK = "127.0.0.1"
+
+
+def allowed_cpus() -> int:
+    """The cores of this job, not of the machine: affinity, cgroup quota and SLURM's grant all count."""
+    from dask.system import cpu_count
+
+    return min(int(cpu_count()), int(os.environ.get("SLURM_CPUS_PER_TASK", 2**16)))
+
+
+def allowed_workers() -> int:
+    from distributed.system import memory_limit
+
+    return max(1, min(allowed_cpus(), int(memory_limit()) // WORKER_BYTES))
+
+
+@contextmanager
+def connect(workers: int, scheduler: str | None = None) -> Iterator["Client"]:
+    import dask
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        if scheduler:
+            try:
+                client = Client(scheduler, timeout=10, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(f"--scheduler {scheduler}: no Dask scheduler answers there ({error}).") from None
+        else:
+            stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+            # Left alone, Dask's status pages listen on every interface, whatever `host` is.
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                processes=workers > 1,
+                protocol="tcp://",
+                host=LOOPBACK,
+                dashboard_address=f"{LOOPBACK}:0",
+                worker_dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                dashboard=False,
+                memory_limit=None,
+                silence_logs=logging.CRITICAL,
+            )
+            client = Client(stack.enter_context(cluster), set_as_default=False)
+        yield stack.enter_context(client)
+
+
+def run_tasks(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    scans: Sequence[int],
+    title: str,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Iterator[Result]:
+    """Yields results as they come, under a progress bar that counts each task's `scans`."""
+    if not tasks:
+        return
+    from distributed import KilledWorker, as_completed
+
+    with (
+        connect(min(workers or allowed_workers(), len(tasks)), scheduler) as client,
+        tqdm(total=sum(scans), desc=title, unit="scan", disable=None) as bar,
+    ):
+        futures = {client.submit(work, task, pure=False): number for number, task in enumerate(tasks)}
+        for future in as_completed(futures, loop=client.loop):
+            number = futures.pop(future)
+            try:
+                yield future.result()
+            except KilledWorker:
+                raise InputError(
+                    f"Every worker that took up {tasks[number]} died, most likely out of memory. "
+                    "Finished work is kept: run again with fewer --workers or more memory."
+                ) from None
+            bar.update(scans[number])

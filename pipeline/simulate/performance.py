@@ -1,0 +1,61 @@
+"""Turns a take's cues into solids and poses, scan by scan."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..manifest import Manifest, is_staff
+from ..sources.cameras import Array
+from .acting import Actor, build_body
+from .room import Room, build_furniture, lying_joints
+from .script import PATIENT, TABLE, Cue
+from .shapes import BACKGROUND, Solid
+from .staging import Stage
+
+
+class Scene(NamedTuple):
+    solids: list[Solid]
+    joints_m: dict[str, Array]
+    """By entity name."""
+
+
+def _cast(cue: Cue) -> dict[str, str]:
+    """A different role for each member of staff. In real labels one can be missing or repeated."""
+    roles: dict[str, str] = {}
+    for name in filter(is_staff, cue.graph.entities):
+        role = cue.roles.get(name) or "visitor"
+        roles[name] = role if role not in roles.values() else f"{role} ({name})"
+    return roles
+
+
+def _instance(name: str, manifest: Manifest) -> int:
+    if is_staff(name):
+        return manifest.staff.first_instance + int(name.rpartition("_")[2])
+    number = manifest.entities[name].instance
+    return BACKGROUND if number is None else number
+
+
+def perform(cues: Sequence[Cue], manifest: Manifest, rng: np.random.Generator) -> Iterator[Scene]:
+    room, stage = Room.arrange(np.array(manifest.rig[1].position_m), rng), Stage(rng)
+    actors: dict[str, Actor] = {}
+    for cue in cues:
+        roles, furniture = _cast(cue), room.furniture(cue.graph, rng)
+        links = {
+            role: {roles.get(target, target): p for subject, p, target in cue.graph.relations if subject == name}
+            for name, role in roles.items()
+        }
+        places = stage.place(links, furniture)
+        built = {name: build_furniture(name, piece) for name, piece in furniture.items()}
+        joints_m, loose = {}, room.fittings()
+        if PATIENT in cue.graph.entities:
+            joints_m[PATIENT] = lying_joints(furniture.get(TABLE, room.plan[TABLE]))
+            built[PATIENT] = build_body(joints_m[PATIENT], None)
+        for name, role in roles.items():
+            if role not in actors:
+                actors[role] = Actor(rng)
+            joints_m[name], tools = actors[role].play(places[role], links[role], furniture, places)
+            built[name] = build_body(joints_m[name], actors[role].scrubs)
+            loose += tools
+        owned = [solid._replace(instance=_instance(name, manifest)) for name in built for solid in built[name]]
+        yield Scene(owned + loose, joints_m)

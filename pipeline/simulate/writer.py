@@ -1,0 +1,140 @@
+"""`tritemp simulate`: writes simulated takes and their labels in the layout of the 4D-OR download."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from ..cluster import run_tasks
+from ..errors import InputError
+from ..files import digest, owning, write_json, write_text
+from ..graphs import SceneId
+from ..manifest import SPLITS, Manifest, is_staff, load_manifest
+from ..sources.cameras import calibration_record
+from ..sources.clouds import Cloud, load_open3d
+from ..sources.dataset import SIMULATED_FILE
+from ..sources.labels import LABEL_FILES, label_record, require_labels
+from ..sources.layouts import download
+from ..sources.poses import pose_record
+from .performance import perform
+from .rendering import Shot
+from .script import Cue, write_script
+
+
+@dataclass(frozen=True)
+class Filming:
+    seed: int = 0
+    width: int = 512
+    """Of the photos, in pixels. The real ones have 2,048."""
+    views: tuple[int, ...] = (1, 6)
+    depth: bool = False
+    """Write depth maps of the views in place of clouds and instance labels."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Take:
+    root: Path
+    number: int
+    cues: list[Cue]
+    manifest: Manifest
+    filming: Filming
+
+    def __repr__(self) -> str:
+        return f"take {self.number}"
+
+    @property
+    def folder(self) -> Path:
+        return self.root / download.TAKE_FOLDER.format(self.number)
+
+    def file(self, pattern: str, *numbers: int) -> Path:
+        path = self.folder / pattern.format(*numbers)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+def write_cloud(path: Path, cloud: Cloud, units_per_metre: float) -> None:
+    open3d = load_open3d()
+    points = open3d.t.geometry.PointCloud((cloud.points_m * units_per_metre).astype(np.float32))
+    points.point.colors = np.ascontiguousarray(cloud.colours)
+    if not open3d.t.io.write_point_cloud(str(path), points, compressed=True):
+        raise InputError(f"Open3D could not write {path}. Is the disk full?")
+
+
+def _film(take: _Take) -> None:
+    filming, manifest = take.filming, take.manifest
+    rng = np.random.default_rng([filming.seed, take.number, 1])
+    cameras = {view: camera.resized(filming.width) for view, camera in manifest.rig.items()}
+    for view, camera in cameras.items():
+        write_json(take.file(download.CALIBRATION, view), calibration_record(camera))
+    light, counters, rows = rng.uniform(0.9, 1.08), rng.integers(0, 200, len(filming.views)), []
+    for index, scene in enumerate(perform(take.cues, manifest, rng)):
+        shot, row = Shot(scene.solids, light, rng), {"pcd": f"{index:06d}"}
+        counters = counters + rng.integers(29, 32, len(counters))
+        for view, counter in zip(filming.views, counters.tolist()):
+            row |= {f"color_{view}": f"{counter:06d}", f"depth_{view}": f"{counter:06d}"}
+            jpeg = simplejpeg.encode_jpeg(shot.photo(cameras[view]), 90, colorsubsampling="420")
+            take.file(download.PHOTO, view, counter).write_bytes(jpeg)
+            if filming.depth:
+                depth = Image.fromarray(shot.depth_mm(cameras[view]))
+                depth.save(take.file(download.DEPTH, view, counter), compression="tiff_lzw")
+        if not filming.depth:
+            cloud, instances = shot.cloud(manifest.rig)
+            write_cloud(take.file(download.CLOUD, index), cloud, manifest.units_per_metre)
+            np.savez_compressed(take.root / download.TRUE_INSTANCES / f"{SceneId(take.number, index)}.npz", instances)
+        people = {f"Staff {name[6:]}" if is_staff(name) else name: at for name, at in scene.joints_m.items()}
+        write_json(take.file(download.POSES, index), pose_record(people), indent=None)
+        rows.append([1_600_000_000 * 10**9 + index * 10**9, row])
+    write_json(take.file(download.TIMESTAMPS), rows)  # Last, so that it marks the take as whole.
+
+
+def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
+    real = require_labels(labels, manifest)
+    takes: dict[int, list[Cue]] = {}
+    for scene, graph in real.graphs.items():
+        # A file with gaps, or that starts late, is played as if its scans followed one another.
+        roles = {name: role for name, role in real.roles[scene].items() if role}
+        takes.setdefault(scene.take, []).append(Cue(graph, roles))
+    return takes
+
+
+def simulate(
+    root: Path,
+    scans: int = 160,
+    takes: Sequence[int] = (),
+    labels: Path | None = None,
+    filming: Filming | None = None,
+    workers: int | None = None,
+) -> int:
+    """Writes 4D-OR's takes, or those named. Takes in `labels` are acted out, and the rest follow a script of
+    `scans` seconds. Returns the number of scans."""
+    manifest, filming = load_manifest(), filming or Filming()
+    acted = _acted(labels, manifest) if labels else {}
+    if unknown := {*takes, *acted} - manifest.scans.keys():
+        raise InputError(f"4D-OR has no take {min(unknown)}: its takes are 1 to {len(manifest.scans)}.")
+    if unknown := set(filming.views) - manifest.rig.keys():
+        raise InputError(f"The rig has no camera {min(unknown)}: its cameras are 1 to {len(manifest.rig)}.")
+    cues = {
+        take: acted.get(take) or write_script(scans, np.random.default_rng([filming.seed, take]))
+        for take in sorted(takes or manifest.scans)
+    }
+    records = {
+        take: [label_record(SceneId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
+        for take, script in cues.items()
+    }
+    notice = f"Simulated by tritemp. These are not 4D-OR recordings.\n{filming} {digest(records)}\n"
+    with owning(root, "simulation"):
+        if (root / SIMULATED_FILE).exists() and (root / SIMULATED_FILE).read_text() != notice:
+            raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
+        write_text(root / SIMULATED_FILE, notice)
+        for folder in "labels", download.TRUE_INSTANCES:
+            (root / folder).mkdir(exist_ok=True)
+        for split in SPLITS:
+            listed = [record for take in records if manifest.split_of(take) == split for record in records[take]]
+            write_json(root / "labels" / LABEL_FILES[split], {"simulated": True, "scans": listed}, indent=None)
+        todo = [_Take(root.absolute(), take, script, manifest, filming) for take, script in cues.items()]
+        todo = [take for take in todo if not (take.folder / download.TIMESTAMPS).exists()]
+        list(run_tasks(_film, todo, [len(take.cues) for take in todo], "simulate", workers))
+    return sum(map(len, cues.values()))
