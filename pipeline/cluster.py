@@ -55,7 +55,6 @@ def connect(workers: int, scheduler: str | None = None) -> Iterator["Client"]:
                 dashboard_address=f"{LOOPBACK}:0",
                 worker_dashboard_address=f"{LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False},
-                dashboard=False,
                 memory_limit=None,
                 silence_logs=logging.CRITICAL,
             )

@@ -1,5 +1,6 @@
 """How the pipeline tells users what is wrong."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,3 +48,8 @@ def command(*words: object) -> str:
 def some(items: Iterable[object], most: int = 5) -> str:
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        logging.getLogger("tritemp").warning("Warning: %s", message)

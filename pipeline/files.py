@@ -103,3 +103,8 @@ def owning(folder: Path, kind: str) -> Iterator[None]:
         for leftover in folder.glob(f"{PARTIAL}*"):
             leftover.unlink()
         yield
+
+
+def require_format(found: object, known: int, path: Path) -> None:
+    if found != known:
+        raise InputError(f"{path} has format version {found}, and this tritemp reads version {known}. Upgrade tritemp.")

@@ -1,5 +1,6 @@
 """Scene graphs: the labels, the predictions and what the scorer compares."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,12 @@ from .manifest import Manifest, is_staff, staff_name
 
 Box = tuple[float, float, float, float]
 """x0, y0, x1, y1 in the first view, as fractions of its width and height."""
+
+
+def to_box(corners: Iterable[float]) -> Box | None:
+    """Arrays mark a missing box with NaN."""
+    x0, y0, x1, y1 = map(float, corners)
+    return None if math.isnan(x0) else (x0, y0, x1, y1)
 
 
 class SceneId(NamedTuple):

@@ -88,3 +88,9 @@ def load_manifest(path: Path | None = None) -> Manifest:
     path = path or MANIFESTS / "4d-or.toml"
     with reading(path, "manifest"):
         return Manifest.model_validate(read_toml(path, "manifest"))
+
+
+def instance_of(name: str, manifest: Manifest) -> int | None:
+    """An entity's number in the instance labels."""
+    staff = STAFF_NAME.fullmatch(name)
+    return manifest.staff.first_instance + int(staff[1]) if staff else manifest.entities[name].instance

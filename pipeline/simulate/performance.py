@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..manifest import Manifest, is_staff
+from ..manifest import Manifest, instance_of, is_staff
 from ..sources.cameras import Array
 from .acting import Actor, build_body
 from .room import Room, build_furniture, lying_joints
 from .script import PATIENT, TABLE, Cue
-from .shapes import BACKGROUND, Solid
+from .shapes import Solid
 from .staging import Stage
 
 
@@ -27,13 +27,6 @@ def _cast(cue: Cue) -> dict[str, str]:
         role = cue.roles.get(name) or "visitor"
         roles[name] = role if role not in roles.values() else f"{role} ({name})"
     return roles
-
-
-def _instance(name: str, manifest: Manifest) -> int:
-    if is_staff(name):
-        return manifest.staff.first_instance + int(name.rpartition("_")[2])
-    number = manifest.entities[name].instance
-    return BACKGROUND if number is None else number
 
 
 def perform(cues: Sequence[Cue], manifest: Manifest, rng: np.random.Generator) -> Iterator[Scene]:
@@ -57,5 +50,5 @@ def perform(cues: Sequence[Cue], manifest: Manifest, rng: np.random.Generator) -
             joints_m[name], tools = actors[role].play(places[role], links[role], furniture, places)
             built[name] = build_body(joints_m[name], actors[role].scrubs)
             loose += tools
-        owned = [solid._replace(instance=_instance(name, manifest)) for name in built for solid in built[name]]
+        owned = [solid._replace(instance=instance_of(name, manifest)) for name in built for solid in built[name]]
         yield Scene(owned + loose, joints_m)

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..sources.cameras import Array, Camera
 from ..sources.clouds import Cloud, load_open3d
-from .shapes import BACKGROUND, Solid, unit
+from .shapes import Solid, unit
 
+BACKGROUND = -1
 DEPTH_WIDTH_PX = 192
 ROOM_HALF_M = 3.0
 FLOOR_SHARE = 0.12
@@ -44,7 +45,8 @@ class _Mesh:
         shade = light * (0.62 + 0.38 * abs(normals @ _LIGHT) / (np.linalg.norm(normals, axis=1) + 1e-12))
         colours = np.repeat([solid.colour for solid in solids], counts, axis=0) * shade[:, None]
         self.colours = (255 * colours).clip(8, 247).astype(np.uint8)
-        self.instances = np.repeat([solid.instance for solid in solids], counts).astype(np.int8)
+        owners = [BACKGROUND if solid.instance is None else solid.instance for solid in solids]
+        self.instances = np.repeat(owners, counts).astype(np.int8)
         self.scene: Any = load_open3d().t.geometry.RaycastingScene(nthreads=1)
         self.scene.add_triangles(triangles.reshape(-1, 3), np.arange(3 * len(triangles), dtype=np.uint32).reshape(-1, 3))
 

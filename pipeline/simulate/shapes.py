@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from ..sources.cameras import Array
 
 Colour = tuple[float, float, float]
-BACKGROUND = -1
 UP = np.array([0.0, 1.0, 0.0])
 _SIDES = 8
 _AROUND = np.linspace(0, 2 * np.pi, _SIDES, endpoint=False)
@@ -28,7 +27,7 @@ class Solid(NamedTuple):
     triangles_m: Array
     """[F, 3, 3]"""
     colour: Colour
-    instance: int = BACKGROUND
+    instance: int | None = None
     fine: bool = False
     """Too thin for a depth sensor: in the photos, but not in the cloud."""
 

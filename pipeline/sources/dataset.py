@@ -48,12 +48,12 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
     raise InputError(f"{data} holds no recordings. Expected {', or '.join(reader.LOOKS_LIKE for reader in readers)}.")
 
 
-def open_dataset(data: Path, problems: Problems, manifest: Path | Manifest | None = None) -> Dataset:
-    """The takes under `data`, with the manifest that is named, else the one beside them, else 4D-OR's."""
+def open_dataset(data: Path, problems: Problems, manifest: Manifest | None = None) -> Dataset:
+    """The takes under `data`, with the manifest that is given, else the one beside them, else 4D-OR's."""
     root, layout = _locate(data.absolute())
-    if not isinstance(manifest, Manifest):
+    if manifest is None:
         beside = (folder / MANIFEST_FILE for folder in (root, data) if (folder / MANIFEST_FILE).exists())
-        manifest = load_manifest(manifest or next(beside, None))
+        manifest = load_manifest(next(beside, None))
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
     return Dataset(root, manifest, dict(sorted(layout.read(root, manifest, problems).items())))
 

@@ -1,0 +1,174 @@
+"""The command line: parses, calls one function, prints. Imports wait until a command needs them."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from .pipeline.report.matching import Rule
+
+app = typer.Typer(
+    help="TriTemp-OR: scene graphs of an operating room. Start with prepare, embed-text, train and report.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+class Match(StrEnum):
+    boxes = "boxes"
+    best = "best"
+    names = "names"
+
+
+CACHE = Path("cache")
+CacheDir = Annotated[Path, Option("--cache", help="The Zarr cache.")]
+RunCache = Annotated[Path | None, Option("--cache", help="The Zarr cache. [default: the run's]")]
+RunDir = Annotated[Path | None, Option("--run", help="The run folder. [default: runs/<the cache's config>]")]
+Data = Annotated[Path | None, Option(help="The recordings. [default: as before, else datasets/4D-OR]")]
+Labels = Annotated[Path | None, Option(help="A label file, or a folder of them. [default: found near the data]")]
+ManifestFile = Annotated[Path | None, Option(help="Splits and vocabulary. [default: manifest.toml in the data, else 4D-OR's]")]
+ConfigName = Annotated[str | None, Option(help="paper, fast, frozen, demo or a TOML file. [default: as before, else paper]")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
+Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
+MatchRule = Annotated[Match | None, Option(help="How people are matched. [default: boxes if both sides have them, else best]")]
+SplitName = Annotated[str | None, Option(help="train, val or test. [default: test if it has labels, else val]")]
+
+
+def _rule(match: Match | None) -> "Rule | None":
+    return match and match.value  # type: ignore[return-value]
+
+
+@app.command()
+def simulate(
+    folder: Annotated[Path, Argument(help="Where to write the takes.")],
+    labels: Annotated[Path | None, Option(help="A label file to act out. Takes that it lacks follow the script.")] = None,
+    scans: Annotated[int, Option(min=1, max=10_000, help="Scans in each scripted take.")] = 160,
+    take: Annotated[list[int] | None, Option(help="Write this take only. Can be repeated. [default: all ten]")] = None,
+    view: Annotated[list[int] | None, Option(help="Write this camera's photos. Can be repeated. [default: 1, 6]")] = None,
+    width: Annotated[int, Option(min=64, max=4096, help="Of the photos, in pixels.")] = 512,
+    depth: Annotated[bool, Option("--depth", help="Write the views' depth maps in place of clouds.")] = False,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other takes.")] = 0,
+    workers: Workers = None,
+) -> None:
+    """Write a simulated recording in the 4D-OR layout, with labels."""
+    from .pipeline.simulate import writer
+
+    filming = writer.Filming(seed, width, tuple(view or (1, 6)), depth)
+    print(f"{folder} holds {writer.simulate(folder, scans, take or (), labels, filming, workers):,} simulated scans.")
+
+
+@app.command()
+def check(
+    data: Annotated[Path | None, Option(help="Recordings to check. [default: datasets/4D-OR]")] = None,
+    cache: Annotated[Path | None, Option(help="A cache whose checksums to verify.")] = None,
+    labels: Labels = None,
+    manifest: ManifestFile = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    trust_geometry: Trust = False,
+    discard_damaged: Annotated[bool, Option("--discard-damaged", help="Drop damaged blocks, to be built again.")] = False,
+) -> None:
+    """List every problem in the recordings or in a cache."""
+    from .pipeline.errors import warn
+
+    if cache is None or data is not None:
+        from .pipeline.prepare.check import check_data
+        from .pipeline.prepare.job import Job
+
+        problems, summary = check_data(Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry)
+        print(*summary, sep="\n")
+        warn(*problems.warnings)
+        problems.raise_errors()
+    if cache is not None:
+        from .pipeline.cache.verify import check_cache
+
+        problems, summary = check_cache(cache, discard_damaged)
+        print(*summary, sep="\n")
+        problems.raise_errors()
+    print("No problems found.")
+
+
+def _stage_command(name: str, description: str, *stages: str) -> None:
+    @app.command(name, help=description)
+    def command(
+        data: Data = None,
+        labels: Labels = None,
+        cache: CacheDir = CACHE,
+        manifest: ManifestFile = None,
+        config: ConfigName = None,
+        overrides: Overrides = None,
+        workers: Workers = None,
+        scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
+        trust_geometry: Trust = False,
+    ) -> None:
+        from .pipeline.prepare.job import Job
+        from .pipeline.prepare.stages import ALL_STAGES, prepare
+
+        job = Job.resolve(cache, data, labels, manifest, config, overrides or ())
+        scans, built = prepare(job, cache, stages or ALL_STAGES, workers, scheduler, trust_geometry)
+        print(f"{cache}: {scans:,} scans; " + (f"built {len(built):,} blocks." if built else "nothing to do."))
+
+
+_stage_command("prepare", "Run the next four stages, for the blocks that need them.")
+_stage_command("extract-frames", "Resize the frames of the chosen views.", "frames")
+_stage_command("extract-points", "Make voxel clouds, anchors and neighbourhoods.", "points")
+_stage_command("project-cameras", "Project the anchors into each view.", "projections")
+_stage_command("build-targets", "Store relations and boxes.", "targets")
+
+
+@app.command()
+def embed_text(
+    cache: CacheDir = CACHE,
+    model: Annotated[str | None, Option(help="A language model or CLIP, by hub id or folder. [default: LLaVA-Med v1.5]")] = None,
+) -> None:
+    """Embed every triplet and predicate with a language model."""
+    from .pipeline.prepare import text
+
+    model = model or text.LLAVA_MED
+    print(f"{cache} {'now holds' if text.embed_text(cache, model) else 'already holds'} the embeddings of {model}.")
+
+
+@app.command()
+def cache_features(cache: CacheDir = CACHE, config: ConfigName = None, overrides: Overrides = None) -> None:
+    """Store frozen backbone features, for the frozen and demo presets."""
+    from .pipeline.prepare import features
+
+    print(f"{cache}: encoded {features.cache_features(cache, config, overrides or ()):,} frames.")
+
+
+@app.command()
+def train(
+    cache: Annotated[Path | None, Option(help="The Zarr cache. [default: as before, else cache]")] = None,
+    run: Annotated[Path | None, Option(help="The run folder. [default: runs/<config>]")] = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    max_steps: Annotated[int | None, Option(min=1, help="Stop at this step, without changing the schedule.")] = None,
+    init_from: Annotated[Path | None, Option(help="Start a new run from this run or weights file.")] = None,
+) -> None:
+    """Train from the cache. Run it again to resume."""
+    from .pipeline.train import start
+
+    result = start.train(cache, run, config, overrides or (), max_steps, init_from)
+    state = "finished" if result.step == result.total_steps else "stopped; run the same command to resume"
+    best = "" if result.best_f1 is None else f" Best validation F1: {result.best_f1:.3f}."
+    print(f"{result.run}: step {result.step:,} of {result.total_steps:,}, {state}.{best}")
+    raise typer.Exit(130 if result.interrupted else 0)
+
+
+def main() -> None:
+    from .pipeline.errors import InputError
+
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        kept = " Finished work is kept: make room and run the same command again." if error.errno in (27, 28, 122) else ""
+        sys.exit(f"Error: {error.filename or 'input or output'}: {error.strerror or error}.{kept}")

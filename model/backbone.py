@@ -1,0 +1,98 @@
+"""ResNet-50, with its batch norm frozen and folded into the convolutions. Tensor names are torchvision's."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .settings import BackboneSettings
+
+BLOCKS = (3, 4, 6, 3)
+DETR_WIDTH = 256
+
+
+class FrozenNorm(nn.Module):
+    weight: Tensor
+    bias: Tensor
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int, gain: float = 1.0) -> None:
+        super().__init__()
+        for name, value in ("weight", gain), ("bias", 0.0), ("running_mean", 0.0), ("running_var", 1.0):
+            self.register_buffer(name, torch.full((channels,), value))
+
+
+def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    nn.init.kaiming_normal_(conv.weight)
+    return conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def conv_norm(x: Tensor, conv: nn.Module, norm: nn.Module) -> Tensor:
+    """Scaling the small kernel in place of the large map halves the backbone's memory traffic."""
+    assert isinstance(conv, nn.Conv2d) and isinstance(norm, FrozenNorm)
+    scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
+    bias = norm.bias - norm.running_mean * scale
+    return F.conv2d(x, conv.weight * scale[:, None, None, None], bias, conv.stride, conv.padding)
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _conv(inputs, width, 1), FrozenNorm(width)
+        self.conv2, self.bn2 = _conv(width, width, 3, stride), FrozenNorm(width)
+        self.conv3, self.bn3 = _conv(width, 4 * width, 1), FrozenNorm(4 * width, gain=0.2)
+        widens = inputs != 4 * width
+        self.downsample = nn.ModuleList([_conv(inputs, 4 * width, 1, stride), FrozenNorm(4 * width)] if widens else [])
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = conv_norm(x, self.conv1, self.bn1).relu_()
+        y = conv_norm(y, self.conv2, self.bn2).relu_()
+        y = conv_norm(y, self.conv3, self.bn3)
+        return y.add_(conv_norm(x, *self.downsample) if self.downsample else x).relu_()
+
+
+class ResNet(nn.Module):
+    def __init__(self, stages: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _conv(3, 64, 7, 2), FrozenNorm(64)
+        self.stages, self.channels = stages, 64
+        for stage, count in enumerate(BLOCKS[:stages]):
+            width = 64 << stage
+            first = Bottleneck(self.channels, width, 2 if stage else 1)
+            rest = [Bottleneck(4 * width, width, 1) for _ in range(count - 1)]
+            self.add_module(f"layer{stage + 1}", nn.Sequential(first, *rest))
+            self.channels = 4 * width
+        for frozen in "conv1", "layer1":
+            self.get_submodule(frozen).requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.max_pool2d(conv_norm(x, self.conv1, self.bn1), 3, 2, 1).relu_()
+        for stage in range(self.stages):
+            x = self.get_submodule(f"layer{stage + 1}")(x)
+        return x
+
+
+class Backbone(nn.Module):
+    """Pictures [n, H, W, 3] uint8 to features [n, h, w, C]. The whole ResNet ends in DETR's projection."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: BackboneSettings) -> None:
+        super().__init__()
+        self.resnet = ResNet(settings.stages)
+        self.channels = DETR_WIDTH if settings.stages == 4 else self.resnet.channels
+        self.projection = {
+            2: nn.MaxPool2d(2),
+            3: nn.Identity(),
+            4: nn.Conv2d(self.resnet.channels, DETR_WIDTH, 1),
+        }[settings.stages]
+        self.register_buffer("mean", 255 * torch.tensor([0.485, 0.456, 0.406]), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor([0.229, 0.224, 0.225]), persistent=False)
+        if settings.frozen:
+            self.requires_grad_(False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features: Tensor = self.projection(self.resnet(((pictures - self.mean) / self.std).permute(0, 3, 1, 2)))
+        return features.permute(0, 2, 3, 1)

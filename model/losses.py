@@ -1,0 +1,100 @@
+"""Equations 4 and 5."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .boxes import centre_size, giou
+from .knowledge_transfer import standardise
+from .matcher import Matcher
+from .settings import LossSettings
+from .tensors import Detections, Outputs, Targets
+
+HEAT_SIGMA_CELLS = 0.6
+
+
+class Losses(NamedTuple):
+    total: Tensor
+    coord: Tensor
+    relation: Tensor
+    text: Tensor
+
+
+def focal(logits: Tensor, targets: Tensor) -> Tensor:
+    """F(y^, y), with gamma = 2 (Lin et al.). Targets may lie between 0 and 1."""
+    return (logits.sigmoid() - targets) ** 2 * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+def count(targets: Targets) -> Tensor:
+    """The losses' denominators: entities, boxes and relations. They add up over processes and accumulation steps."""
+    return torch.stack([targets.present.sum(), targets.has_box.sum(), (targets.predicates >= 0).sum()])
+
+
+def relation_loss(logits: Tensor, predicates: Tensor, counted: Tensor, relations: Tensor) -> Tensor:
+    """Equation 5, over the `counted` pairs. `relations` is the sum of y."""
+    y = (predicates[..., None] == torch.arange(logits.shape[-1], device=logits.device)).float()
+    return (focal(logits, y).sum(dim=-1) * counted).sum() / relations
+
+
+class Criterion(nn.Module):
+    triplets: Tensor | None
+    classes: Tensor
+
+    def __init__(self, weights: LossSettings, unique: int, staff: int, triplets: Tensor | None) -> None:
+        """`triplets` [classes, Z, classes, D] are the language model's raw embeddings."""
+        super().__init__()
+        self.weights, self.unique, self.matcher = weights, unique, Matcher(staff)
+        self.register_buffer("triplets", None if triplets is None else standardise(triplets), persistent=False)
+        self.register_buffer("classes", torch.arange(unique + staff).clamp(max=unique), persistent=False)
+
+    def _pairings(self, found: Detections, targets: Targets) -> Tensor:
+        """[L, N, E, E, 2]: the score loss and the box loss that each query would have with each target."""
+        present, has_box = targets.present[:, None].float(), targets.has_box[:, None].float()
+        presence = focal(*torch.broadcast_tensors(found.presence[..., None], present))
+        located = focal(*torch.broadcast_tensors(found.has_box[..., None], has_box)) * present
+        predicted, true = found.boxes[..., None, :], targets.boxes[:, None]
+        l1 = (centre_size(predicted) - centre_size(true)).abs().sum(dim=-1)
+        box = (self.weights.l1 * l1 + self.weights.giou * (1 - giou(predicted, true))) * has_box
+        return torch.stack([self.weights.score * (presence + located), box], dim=-1)
+
+    def _assign(self, costs: Tensor) -> Tensor:
+        """[L, N, E]: each query's target. Only the staff need matching."""
+        staff = self.matcher(costs[..., self.unique :, self.unique :]) + self.unique
+        return torch.cat([self.classes[: self.unique].expand(*staff.shape[:2], -1), staff], dim=-1)
+
+    def _heat_loss(self, heat: Tensor, targets: Targets) -> Tensor:
+        """[N]: towards a narrow bump on the cell of each box's centre."""
+        _, height, width, _ = heat.shape
+        x, y = centre_size(targets.boxes)[..., :2, None].unbind(-2)
+        across, down = (
+            torch.exp(-((torch.arange(n, device=heat.device) - (at * n).floor()) ** 2) / (2 * HEAT_SIGMA_CELLS**2))
+            for at, n in ((x, width), (y, height))
+        )
+        bumps = (down[..., None] * across[..., None, :] * targets.has_box[..., None, None]).movedim(1, -1)
+        wanted = torch.cat([bumps[..., : self.unique], bumps[..., self.unique :].amax(-1, keepdim=True)], dim=-1)
+        return self.weights.score * focal(heat, wanted).sum(dim=(1, 2, 3))
+
+    def forward(self, outputs: Outputs, targets: Targets, counts: Tensor) -> Losses:
+        """`counts` is `count` over the whole update, of which these targets may be a part."""
+        entities, boxes, relations = counts.clamp(min=1)
+        found, labelled = outputs.detections, targets.present.any(dim=1)
+        pairings = self._pairings(found, targets)
+        assigned = self._assign(pairings.detach().sum(dim=-1))
+        chosen = pairings.take_along_dim(assigned[..., None, None], dim=3) * labelled[:, None, None, None]
+        coord = chosen[..., 0].sum() / entities + chosen[..., 1].sum() / boxes
+        if found.heat is not None:
+            coord = coord + (self._heat_loss(found.heat, targets) * labelled).sum() / boxes
+
+        order = assigned[-1]
+        present = targets.present.gather(1, order)
+        predicates = targets.predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+        distinct = present[:, :, None] & present[:, None] & (order[:, :, None] != order[:, None])
+        relation = relation_loss(outputs.predicates, predicates, distinct, relations)
+
+        text = relation.new_zeros(())
+        if outputs.aligned is not None and self.triplets is not None:
+            wanted = self.triplets[self.classes[:, None], predicates.clamp(min=0), self.classes[None]]
+            text = ((outputs.aligned - wanted).abs().mean(dim=-1) * (predicates >= 0)).sum() / relations
+        return Losses(coord + self.weights.relation * relation + self.weights.text * text, coord, relation, text)

@@ -1,0 +1,90 @@
+"""PointTemp: geometric-temporal point aggregation (section 2.1.2)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .settings import ModelSettings
+from .tensors import Moments, present, windows
+from .transformer import EncoderLayer, mlp
+
+PATCH_SCALE = (1 / 6,) * 3 + (1 / 16,) * 3
+"""Brings the cache's integer offsets and colours to about unit size."""
+
+
+def gather(features: Tensor, indices: Tensor) -> Tensor:
+    """Rows of `features` [n, A, C] chosen by `indices` [n, ...], as [n, ..., C]."""
+    count, rows, channels = features.shape
+    flat = indices.flatten(1).long() + rows * torch.arange(count, device=indices.device)[:, None]
+    return features.flatten(0, 1).index_select(0, flat.flatten()).view(*indices.shape, channels)
+
+
+class Point4DConvolution(nn.Module):
+    """out(p, t) = sum over lags g of W_g max over neighbours q of p at t - g of relu(W_d (q - p) + W_f f(q, t - g)).
+
+    Lags that would reach back beyond the window are left out.
+    """
+
+    def __init__(self, inputs: int, outputs: int, span: int) -> None:
+        super().__init__()
+        self.displacement, self.feature = nn.Linear(3, outputs, bias=False), nn.Linear(inputs, outputs)
+        self.lags = nn.ModuleList(nn.Linear(outputs, outputs, bias=False) for _ in range(span))
+        self.norm = nn.LayerNorm(outputs)
+
+    def sum_over_time(self, pooled: list[Tensor]) -> Tensor:
+        """For each lag g, the maxima [N, l - g, A, C] at the frames that can look back so far; to [N, l, A, C]."""
+        terms = [F.pad(self.lags[lag](x.relu()), (0, 0, 0, 0, lag, 0)) for lag, x in enumerate(pooled)]
+        summed: Tensor = self.norm(sum(terms[1:], terms[0]))
+        return summed
+
+    def from_patches(self, patches: Tensor, length: int) -> Tensor:
+        """The first layer, over the voxels around each anchor. Windows that overlap share its maxima."""
+        weight = torch.cat([self.displacement.weight, self.feature.weight], dim=1) * patches.new_tensor(PATCH_SCALE)
+        edges = patches[:, :, : len(self.lags)].permute(0, 1, 2, 5, 4, 3)
+        pooled = windows(F.linear(edges, weight).amax(dim=3) + self.feature.bias, length)
+        return self.sum_over_time([pooled[:, lag:, lag] for lag in range(len(self.lags))])
+
+    def forward(self, features: Tensor, anchors_m: Tensor, links: Tensor) -> Tensor:
+        """Features [N, l, A, C] at `anchors_m` [N, l, A, 3], onto the first A' anchors by `links` [N, l, G, A', K]."""
+        # W_d (q - p) = W_d q - W_d p, so each anchor is transformed once and not once for each edge.
+        placed = self.displacement(anchors_m)
+        sources, centres, length = placed + self.feature(features), placed[:, :, : links.shape[3]], features.shape[1]
+        pooled = []
+        for lag in range(len(self.lags)):
+            edges = gather(sources[:, : length - lag].flatten(0, 1), links[:, lag:, lag].flatten(0, 1).mT)
+            pooled.append(edges.amax(dim=1).unflatten(0, (-1, length - lag)) - centres[:, lag:])
+        return self.sum_over_time(pooled)
+
+
+class PointTemp(nn.Module):
+    """Clips of clouds to a feature for each anchor of each window's present frame, [N, A, C]."""
+
+    def __init__(self, settings: ModelSettings, span: int) -> None:
+        super().__init__()
+        own, widths = settings.point_temp, settings.point_temp.widths
+        self.window, self.length = settings.window, settings.window if own.temporal else 1
+        self.convolutions = nn.ModuleList(
+            Point4DConvolution(inputs, outputs, min(span, self.length)) for inputs, outputs in zip((3, *widths), widths)
+        )
+        self.place, self.time = mlp(3, widths[3], widths[3]), nn.Parameter(0.02 * torch.randn(self.length, 1, widths[3]))
+        self.global_aggregation = nn.ModuleList(
+            EncoderLayer(widths[3], settings.heads, 2 * widths[3], settings.dropout) for _ in range(own.attention_layers)
+        )
+        self.carry_back = mlp(widths[0] + widths[3] + 3, settings.width, settings.width)
+
+    def forward(self, moments: Moments) -> Tensor:
+        used = slice(self.window - self.length, None)
+        anchors_m, links = (windows(x[:, used], self.length) for x in (moments.anchors_m, moments.links))
+        first, *coarser = self.convolutions
+        assert isinstance(first, Point4DConvolution)
+        features = finest = first.from_patches(moments.patches[:, used].to(anchors_m.dtype), self.length)
+        count = anchors_m.shape[2]
+        for convolution, level in zip(coarser, links.split([count // 2, count // 4, count // 8], dim=3)):
+            features = convolution(features, anchors_m[:, :, : features.shape[2]], level)
+        positions = (self.place(anchors_m[:, :, : count // 8]) + self.time).flatten(1, 2)
+        tokens = features.flatten(1, 2) + positions
+        for layer in self.global_aggregation:
+            tokens = layer(tokens, positions)
+        context = gather(tokens[:, -(count // 8) :], present(moments.parents, self.window))
+        carried: Tensor = self.carry_back(torch.cat([finest[:, -1], context, anchors_m[:, -1]], dim=-1))
+        return carried

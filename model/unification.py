@@ -1,0 +1,75 @@
+"""Relation-aware feature unification (section 2.2): one bi-modal feature for each ordered pair of entities."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .boxes import centre_size, giou, roi_align, union
+from .settings import ModelSettings
+from .transformer import mlp
+
+MARGIN = 0.02
+"""A person's box ends at their joints. This share of the frame around it takes in their hands and tools."""
+
+
+def pair_boxes(boxes: Tensor, has_box: Tensor) -> Tensor:
+    """[N, E, E, 4]: the union of the two boxes; the partner's, if one has none; the whole frame, if neither has."""
+    nothing, everything = boxes.new_tensor([1, 1, 0, 0]), boxes.new_tensor([0, 0, 1, 1])
+    boxes = torch.where(has_box[..., None], boxes, nothing)
+    either = has_box[:, :, None] | has_box[:, None]
+    return torch.where(either[..., None], union(boxes[:, :, None], boxes[:, None]), everything)
+
+
+def pool_in_boxes(features: Tensor, pixels: Tensor, boxes: Tensor, has_box: Tensor) -> Tensor:
+    """[N, E, C]: the maximum of non-negative `features` [N, A, C] over the anchors that project into each box."""
+    at, low, high = pixels[:, None, :, :2], boxes[:, :, None, :2], boxes[:, :, None, 2:]
+    inside = ((low <= at) & (at <= high)).all(dim=-1) & (pixels[:, None, :, 2] > 0) & has_box[..., None]
+    return (features[:, None] * inside[..., None].to(features.dtype)).amax(dim=2)
+
+
+def sample_at(maps: Tensor, pixels: Tensor) -> Tensor:
+    """Maps [N, h, w, C] at the anchors' `pixels` [N, A, 3], as [N, A, C]; zero for anchors outside the view."""
+    grid = 2 * pixels[:, None, :, :2] - 1
+    sampled = F.grid_sample(maps.permute(0, 3, 1, 2).to(grid.dtype), grid, padding_mode="border", align_corners=False)
+    return sampled[:, :, 0].mT * pixels[..., 2:]
+
+
+def layout(boxes: Tensor, has_box: Tensor) -> Tensor:
+    """[N, E, E, 15]: where the two boxes are, and how they lie to each other."""
+    known = torch.cat([4 * centre_size(boxes) - 1, boxes.new_ones(*has_box.shape, 1)], dim=-1) * has_box[..., None]
+    subject, target = torch.broadcast_tensors(known[:, :, None], known[:, None])
+    relative = torch.cat([(subject - target)[..., :4].abs(), giou(boxes[:, :, None], boxes[:, None])[..., None]], dim=-1)
+    return torch.cat([subject, target, relative * subject[..., 4:] * target[..., 4:]], dim=-1)
+
+
+class RelationAwareUnification(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width, own = settings.width, settings.relation
+        self.roi_size = own.roi_size
+        self.narrow, self.region = nn.Linear(width, own.roi_width), nn.Linear(own.roi_size**2 * own.roi_width, width)
+        self.layout = mlp(15, width, width)
+        self.entity = mlp((3 if settings.point_temp.enabled else 2) * width, 2 * width, 2 * width)
+        if settings.point_temp.enabled:
+            self.anchor = mlp((1 + len(settings.views)) * width, width, width)
+            self.points = nn.Linear(width, width)
+        self.join = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width), nn.LayerNorm(width))
+
+    def forward(
+        self, entities: Tensor, boxes: Tensor, has_box: Tensor, maps: list[Tensor], points: Tensor | None, pixels: Tensor
+    ) -> Tensor:
+        """Entities [N, E, C], each view's map [N, h, w, C], anchor features [N, A, C] and `pixels` [N, V, A, 3], to
+        pairs [N, E, E, C]."""
+        reach = boxes + boxes.new_tensor([-MARGIN, -MARGIN, MARGIN, MARGIN])
+        regions = roi_align(self.narrow(maps[0]), pair_boxes(reach, has_box).flatten(1, 2), self.roi_size)
+        pairs = self.region(regions.flatten(2)).unflatten(1, (boxes.shape[1], -1))
+        described = [entities, pairs.diagonal(dim1=1, dim2=2).mT]
+        if points is not None:
+            # Boxes exist in the first view only. The anchors within one carry its region into the other views.
+            seen = [sample_at(view, at) for view, at in zip(maps, pixels.unbind(1))]
+            pooled = pool_in_boxes(self.anchor(torch.cat([points, *seen], dim=-1)).relu(), pixels[:, 0], reach, has_box)
+            pairs = pairs + self.points(torch.maximum(pooled[:, :, None], pooled[:, None]))
+            described.append(pooled)
+        subject, target = self.entity(torch.cat(described, dim=-1)).chunk(2, dim=-1)
+        joined: Tensor = self.join(pairs + self.layout(layout(boxes, has_box)) + subject[:, :, None] + target[:, None])
+        return joined

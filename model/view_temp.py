@@ -1,0 +1,51 @@
+"""ViewTemp: scale-adaptive multi-view temporal interaction (section 2.1.1, equations 1 to 3)."""
+
+import torch
+from torch import Tensor, nn
+
+from .settings import ModelSettings
+from .transformer import mlp
+
+
+class LocalCrossAttention(nn.Module):
+    """Equations 2 and 3: each cell of the present frame attends to the same cell of every frame in its window."""
+
+    def __init__(self, width: int, heads: int, window: int) -> None:
+        super().__init__()
+        self.heads, self.window = heads, window
+        self.w_q, self.w_k, self.w_v = nn.Linear(width, width), nn.Linear(width, width, bias=False), nn.Linear(width, width)
+
+    def forward(self, s: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, T, h, w, C] to d, and the present frame's own values, each [B, T - l + 1, h, w, C]."""
+        count, head_width = s.shape[1] - self.window + 1, s.shape[-1] // self.heads
+        projected = self.w_q(s[:, -count:]), self.w_k(s), self.w_v(s)
+        q, k, v = (x.unflatten(-1, (self.heads, head_width)) for x in projected)
+        # With only l keys for each query, plain products beat an attention kernel.
+        frames = [slice(first, first + count) for first in range(self.window)]
+        weights = (torch.stack([(q * k[:, at]).sum(-1, keepdim=True) for at in frames]) / head_width**0.5).softmax(0)
+        d = torch.stack([weight.to(v.dtype) * v[:, at] for weight, at in zip(weights, frames)]).sum(0)
+        return d.flatten(-2), v[:, -count:].flatten(-2)
+
+
+class ViewTemp(nn.Module):
+    """One view's maps [B, T, h, w, C] to the spatio-temporal map of each window, [N, h, w, C]."""
+
+    def __init__(self, settings: ModelSettings, kernels: tuple[int, ...]) -> None:
+        super().__init__()
+        width, inner = settings.width, settings.view_temp.width
+        self.narrow = nn.Linear(width, inner) if inner != width else nn.Identity()
+        self.scales = nn.ModuleList(nn.Conv2d(inner, inner, size, padding=size // 2) for size in kernels)
+        heads = max(1, settings.heads * inner // width)
+        self.attentions = nn.ModuleList(LocalCrossAttention(inner, heads, settings.window) for _ in kernels)
+        self.merge = mlp(2 * len(kernels) * inner, 2 * width, width)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        f = self.narrow(maps).flatten(0, 1).permute(0, 3, 1, 2)
+        fused = []
+        for scale, attention in zip(self.scales, self.attentions):
+            s = scale(f).permute(0, 2, 3, 1).unflatten(0, maps.shape[:2])  # Equation 1.
+            d, now = attention(s)
+            # A weighted mean over time does not show by itself that anything moved. Its distance from the present does.
+            fused += [d, (d - now).abs()]
+        merged: Tensor = self.merge(torch.cat(fused, dim=-1))
+        return (maps[:, -merged.shape[1] :] + merged).flatten(0, 1)

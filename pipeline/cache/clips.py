@@ -1,0 +1,70 @@
+"""The cache as the network's input."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ...model.tensors import Moments
+from ..errors import command
+from ..graphs import SceneId
+from ..sources.cameras import Array
+from ..sources.images import decode_photo
+from .index import FRAMES, POINTS, PROJECTIONS, of_view
+from .reader import Cache, features_stage
+
+
+class Moment(NamedTuple):
+    """One scan of `Moments`, as arrays. Each view is JPEG bytes, a picture or a feature map."""
+
+    views: Sequence[Array]
+    anchors_m: Array
+    patches: Array
+    links: Array
+    parents: Array
+    pixels: Array
+
+    def decoded(self, at_least: tuple[int, int] = (0, 0)) -> "Moment":
+        return self._replace(views=[decode_photo(view, at_least) if view.ndim == 1 else view for view in self.views])
+
+
+def stack(clips: Sequence[Sequence[Moment]]) -> Moments:
+    flat, shape = [moment for clip in clips for moment in clip], (len(clips), len(clips[0]))
+    views = torch.from_numpy(np.stack([view for moment in flat for view in moment.views])).unflatten(0, (*shape, -1))
+    return Moments(views, *(torch.from_numpy(np.stack(field)).unflatten(0, shape) for field in list(zip(*flat))[1:]))
+
+
+def leading_to(last: SceneId, length: int) -> list[SceneId]:
+    """The `length` scans that end at `last`. The take's first scan stands in for any before it."""
+    return [SceneId(last.take, max(0, last.scan - back)) for back in reversed(range(length))]
+
+
+class MomentReader:
+    """Reads scans, and keeps the first `memory_bytes` of them: under random access, eviction would gain nothing."""
+
+    def __init__(self, cache: Cache, views: Sequence[int], backbone: str | None = None, memory_bytes: float = 0) -> None:
+        """With the checksum of a frozen `backbone`, its features take the place of the frames."""
+        self.cache, self.room_bytes = cache, memory_bytes
+        self.kept: dict[SceneId, Moment] = {}
+        self.frames = [of_view(FRAMES, view) for view in views]
+        self.projections = [of_view(PROJECTIONS, view) for view in views]
+        cache.require(self.stages)
+        self.features = [features_stage(backbone, view) for view in views] if backbone else []
+        cure = f"{command('cache-features', '--cache', cache.path)} with this run's --config and --set options"
+        cache.require(self.features, cure)
+
+    @property
+    def stages(self) -> list[str]:
+        return [*self.frames, POINTS, *self.projections]
+
+    def __getitem__(self, scene: SceneId) -> Moment:
+        if scene in self.kept:
+            return self.kept[scene]
+        read = self.cache.read
+        views = [read(stage, "maps" if self.features else "jpeg", scene) for stage in self.features or self.frames]
+        points = [read(POINTS, name, scene) for name in Moment._fields[1:-1]]
+        moment = Moment._make([views, *points, np.stack([read(stage, "pixels", scene) for stage in self.projections])])
+        if (size := sum(array.nbytes for array in (*views, *points, moment.pixels))) <= self.room_bytes:
+            self.kept[scene], self.room_bytes = moment, self.room_bytes - size
+        return moment

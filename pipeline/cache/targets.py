@@ -1,0 +1,44 @@
+"""Scene graphs as fixed-size arrays, along the entity axis of `Manifest.slot_names`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graphs import Relation, SceneGraph, to_box
+from ..manifest import MAX_STAFF, Manifest
+from ..sources.cameras import Array
+
+NONE = -1
+
+
+class GraphArrays(NamedTuple):
+    present: Array
+    """[E] bool. All false for a scan without labels."""
+    boxes: Array
+    """[E, 4] x0, y0, x1, y1 as fractions of the first view; NaN for no box."""
+    predicates: Array
+    """[E, E] subject by object: the predicate's number, or `NONE`."""
+
+
+def to_arrays(graph: SceneGraph | None, manifest: Manifest) -> GraphArrays:
+    slots = {name: slot for slot, name in enumerate(manifest.slot_names(MAX_STAFF))}
+    count, predicates = len(slots), list(manifest.predicates)
+    arrays = GraphArrays(
+        np.zeros(count, bool), np.full((count, 4), np.nan, np.float32), np.full((count, count), NONE, np.int8)
+    )
+    if graph is not None:
+        for name, box in graph.entities.items():
+            arrays.present[slots[name]], arrays.boxes[slots[name]] = True, box or np.nan
+        for subject, predicate, target in graph.relations:
+            arrays.predicates[slots[subject], slots[target]] = predicates.index(predicate)
+    return arrays
+
+
+def to_graph(arrays: GraphArrays, manifest: Manifest) -> SceneGraph:
+    names, predicates = manifest.slot_names(MAX_STAFF), list(manifest.predicates)
+    boxes = [to_box(corners) for corners in arrays.boxes.tolist()]
+    relations = (
+        Relation(names[subject], predicates[arrays.predicates[subject, target]], names[target])
+        for subject, target in np.argwhere(arrays.predicates != NONE).tolist()
+    )
+    return SceneGraph({names[slot]: boxes[slot] for slot in np.flatnonzero(arrays.present)}, tuple(sorted(relations)))

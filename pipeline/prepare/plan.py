@@ -1,0 +1,68 @@
+"""Works out what each block of the cache depends on, so that a change rebuilds that and no more."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
+from ..config import PrepareSettings
+from ..files import digest
+from ..manifest import Manifest
+from ..sources.clouds import CloudFile
+from ..sources.dataset import Dataset
+from ..sources.recording import Scan
+
+
+@dataclass(frozen=True)
+class BlockPlan:
+    scans: list[Scan]
+    lead_in: list[Scan]
+    """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
+    fingerprints: dict[str, str]
+    """By stage."""
+
+    @property
+    def name(self) -> str:
+        return str(self.scans[0].id)
+
+
+def _vocabulary(manifest: Manifest) -> object:
+    instances = [(name, entity.instance) for name, entity in manifest.entities.items()]
+    return instances, list(manifest.predicates), manifest.patient, manifest.staff.first_instance
+
+
+def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:
+    @cache
+    def stamp(path: Path | None) -> object:
+        """A file's name, size and time. Hashing 163 GB would take longer than preparing it."""
+        try:
+            return path and (path.parent.name, path.name, (status := path.stat()).st_size, status.st_mtime_ns)
+        except OSError:
+            return "missing"
+
+    def cloud(scan: Scan) -> object:
+        source = scan.cloud
+        geometry = source.units_per_metre if isinstance(source, CloudFile) else [repr(v.camera) for v in source.views]
+        return [stamp(path) for path in source.files()], geometry
+
+    def target(scan: Scan) -> object:
+        if scan.graph is None:
+            return None
+        located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
+        return scan.graph.entities, scan.graph.relations, located
+
+    for take in dataset.takes.values():
+        cameras = {view: take[0].cameras[view].model_dump() for view in settings.views}
+        for start in range(0, len(take), settings.block_scans):
+            scans = take[start : start + settings.block_scans]
+            lead_in = take[max(0, start - settings.points.span + 1) : start]
+            points = digest(settings.points.model_dump(), len(lead_in), [cloud(scan) for scan in lead_in + scans])
+            labels = [target(scan) for scan in scans]
+            stages = {POINTS: points, TARGETS: digest(_vocabulary(dataset.manifest), cameras[settings.views[0]], labels)}
+            for view in settings.views:
+                photos = [stamp(scan.photos[view]) for scan in scans]
+                stages[of_view(FRAMES, view)] = digest(settings.frames.model_dump(), photos)
+                stages[of_view(PROJECTIONS, view)] = digest(points, cameras[view])
+            yield BlockPlan(scans, lead_in, stages)
+        stamp.cache_clear()

@@ -1,0 +1,105 @@
+"""Boxes for the labelled entities: people's from their joints, furniture's from instance labels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from ..errors import Problems
+from ..graphs import Box, SceneGraph
+from ..manifest import Manifest, instance_of, is_staff
+from ..sources.cameras import Array, Camera
+from ..sources.clouds import Cloud, read_instances
+from ..sources.poses import read_poses
+from ..sources.recording import Scan
+
+Source = Literal["the layout's boxes", "joints", "true instance labels", "predicted instance labels"]
+ABOVE_FLOOR_M = 0.1
+NEAR_JOINT_M = 0.25
+CLUMP_CELL_M = 0.12
+SAMPLE_POINTS = 60_000
+
+
+def box_source(scan: Scan, name: str, view: int, manifest: Manifest) -> Source | None:
+    """Where an entity's box will come from, going by which files there are."""
+    person = is_staff(name) or name == manifest.patient
+    if scan.boxes_view is not None:
+        return "the layout's boxes" if scan.boxes_view == view and scan.graph and scan.graph.entities[name] else None
+    if person and scan.poses:
+        return "joints"
+    if scan.instances is None or instance_of(name, manifest) is None:
+        return None
+    if scan.instances_are_true:
+        return "true instance labels"
+    return None if is_staff(name) else "predicted instance labels"
+
+
+def bounds(points_m: Array, camera: Camera, trim_percent: float = 0.0) -> Box | None:
+    """The box around the points' pixels, cut to the frame. None if no point is in view."""
+    if not camera.locate(points_m)[1].any():
+        return None
+    pixels, in_front = camera.project(points_m)
+    corners = np.percentile(pixels[in_front], [trim_percent, 100 - trim_percent], axis=0) / camera.size_px
+    x0, y0, x1, y1 = corners.clip(0, 1).ravel().tolist()
+    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
+
+
+def is_embodied(joints_m: Array, points_m: Array) -> bool:
+    """Whether the cloud has points at a pose. An annotated pose can stay behind when its person has left."""
+    low, high = joints_m.min(axis=0) - NEAR_JOINT_M, joints_m.max(axis=0) + NEAR_JOINT_M
+    low[1] = max(low[1], ABOVE_FLOOR_M)
+    for axis in range(3):
+        points_m = points_m.compress((low[axis] < points_m[:, axis]) & (points_m[:, axis] < high[axis]), axis=0)
+    distances = np.linalg.norm(joints_m[:, None] - points_m[:: len(points_m) // 1000 + 1], axis=2)
+    return bool((distances < NEAR_JOINT_M).any(axis=1).mean() >= 0.25)
+
+
+def without_strays(points_m: Array) -> Array:
+    """Keeps the largest clump of points, and any other with at least a quarter as many."""
+    points_m = points_m[(np.abs(points_m - np.median(points_m, axis=0)) < 3).all(axis=1)]
+    if not len(points_m):
+        return points_m
+    cells = tuple(((points_m - points_m.min(axis=0)) / CLUMP_CELL_M).astype(int).T)
+    occupied = np.zeros([axis.max() + 1 for axis in cells], bool)
+    occupied[cells] = True
+    clumps = ndimage.label(occupied, np.ones((3, 3, 3)))[0][cells]
+    sizes = np.bincount(clumps)
+    return np.asarray(points_m[4 * sizes[clumps] >= sizes.max()])
+
+
+def _instance_box(points_m: Array, camera: Camera) -> Box | None:
+    points_m = points_m[:: len(points_m) // 2000 + 1]
+    points_m = points_m[np.isfinite(points_m).all(axis=1)]
+    return bounds(without_strays(points_m), camera, trim_percent=0.5) if len(points_m) >= 5 else None
+
+
+def boxed_graph(scan: Scan, cloud: Callable[[], Cloud], view: int, manifest: Manifest) -> SceneGraph | None:
+    """The scan's graph with a box for each entity that can have one. Reads the cloud only if it must."""
+    if scan.graph is None:
+        return None
+    sources = {name: box_source(scan, name, view, manifest) for name in scan.graph.entities}
+    boxes = {name: box if sources[name] else None for name, box in scan.graph.entities.items()}
+    if scan.poses and "joints" in sources.values():
+        poses = read_poses(scan.poses, manifest.patient)
+        sample_m = cloud().points_m[:: len(cloud().points_m) // SAMPLE_POINTS + 1].copy()
+        for name in poses.keys() & boxes.keys():
+            boxes[name] = bounds(poses[name], scan.cameras[view]) if is_embodied(poses[name], sample_m) else None
+    from_labels = [name for name, source in sources.items() if source and source.endswith("instance labels")]
+    if scan.instances and from_labels:
+        instances = read_instances(scan.instances, len(cloud().points_m))
+        for name in from_labels:
+            own = np.flatnonzero(instances == instance_of(name, manifest))
+            boxes[name] = _instance_box(cloud().points_m.take(own, 0), scan.cameras[view])
+    return replace(scan.graph, entities=boxes)
+
+
+def inspect_annotations(scan: Scan, points: int | None, problems: Problems) -> None:
+    """Names the faults in a scan's poses and instance labels, without the cloud."""
+    if scan.poses:
+        with problems.collect():
+            read_poses(scan.poses, None)
+    if scan.instances:
+        with problems.collect():
+            read_instances(scan.instances, points)

@@ -1,0 +1,120 @@
+"""The Dask task: reads one block's raw files and writes the stages that it lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ..cache.blocks import Block, write_block
+from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
+from ..cache.targets import to_arrays
+from ..config import PrepareSettings
+from ..errors import InputError, Problems
+from ..manifest import Manifest
+from ..sources.cameras import Array
+from ..sources.clouds import Cloud
+from ..sources.images import read_photo
+from ..sources.recording import Scan
+from .frames import encode_frame, frame_size
+from .plan import BlockPlan
+from .points import AnchorTracker, project_anchors, voxelise
+from .targets import boxed_graph, inspect_annotations
+
+
+@dataclass(frozen=True, repr=False)
+class BlockTask:
+    cache: Path
+    plan: BlockPlan
+    stages: tuple[str, ...]
+    settings: PrepareSettings
+    manifest: Manifest
+
+    def __repr__(self) -> str:
+        return f"scans {self.plan.name} to {self.plan.scans[-1].id}"
+
+
+def scan_voxels(scan: Scan, cloud: Cloud, voxel_m: float) -> Cloud:
+    try:
+        return voxelise(cloud, voxel_m)
+    except ValueError as error:
+        raise InputError(f"{scan.cloud.files()[0]}: cannot use the cloud: {error}.") from None
+
+
+class _Builder:
+    def __init__(self, task: BlockTask) -> None:
+        self.task, self.settings = task, task.settings
+        self.problems = Problems()
+        self.tracker = AnchorTracker(task.settings.points)
+        self.columns: dict[str, dict[str, list[Array]]] = {stage: defaultdict(list) for stage in task.stages}
+        self.failed: set[str] = set()
+
+    def add(self, stage: str, make_row: Callable[[], dict[str, Array]]) -> None:
+        """A bad file fails its stage of this block, but the reading goes on, so that all bad files are named."""
+        if stage in self.columns:
+            try:
+                for name, value in make_row().items():
+                    self.columns[stage][name].append(value)
+            except InputError as error:
+                self.problems.errors += str(error).splitlines()
+                self.failed.add(stage)
+
+    def frame(self, scan: Scan, view: int) -> dict[str, Array]:
+        photo = read_photo(scan.photos[view], scan.cameras[view], frame_size(self.settings.frames.short_side))
+        return {"jpeg": encode_frame(photo, self.settings.frames)}
+
+    def points(self, scan: Scan, cloud: Cloud) -> dict[str, Array]:
+        voxels = scan_voxels(scan, cloud, self.settings.points.voxel_m)
+        # Steps of 4 mm are far finer than a voxel, and compress much better than full precision.
+        stored = {"points_m": (np.round(voxels.points_m.T * 256) / 256).astype(np.float16), "colours": voxels.colours.T}
+        return stored | self.tracker.push(voxels)._asdict()
+
+    def targets(self, scan: Scan, cloud: Callable[[], Cloud]) -> dict[str, Array]:
+        try:
+            graph = boxed_graph(scan, cloud, self.settings.views[0], self.task.manifest)
+        except InputError:
+            inspect_annotations(scan, None, self.problems)
+            raise
+        return to_arrays(graph, self.task.manifest)._asdict()
+
+    def lead_in(self, scan: Scan) -> None:
+        self.add(POINTS, lambda: self.points(scan, scan.cloud.read()))
+        self.columns.get(POINTS, {}).clear()
+
+    def read(self, scan: Scan) -> None:
+        cloud = cache(scan.cloud.read)
+        for view in self.settings.views:
+            self.add(of_view(FRAMES, view), partial(self.frame, scan, view))
+        self.add(POINTS, lambda: self.points(scan, cloud()))
+        self.add(TARGETS, lambda: self.targets(scan, cloud))
+
+    def project(self, view: int) -> None:
+        """From the anchors just found, or else from those in the cache."""
+        stage, plan = of_view(PROJECTIONS, view), self.task.plan
+        if POINTS in self.failed:
+            self.failed.add(stage)
+        elif stage in self.columns:
+            stored = Block(self.task.cache, f"{POINTS}/{plan.name}")
+            anchors = self.columns[POINTS]["anchors_m"] if POINTS in self.columns else stored.table("anchors_m")
+            self.columns[stage]["pixels"] = [project_anchors(a, s.cameras[view]) for a, s in zip(anchors, plan.scans)]
+
+
+def build_block(task: BlockTask) -> list[str]:
+    """Returns the faults in the block's files. Stages that they do not touch are written."""
+    if not (task.cache / task.stages[0]).is_dir():
+        raise InputError(f"A worker cannot see {task.cache}. Workers need the data and the cache at the same paths.")
+    cv2.setNumThreads(0)
+    builder, plan = _Builder(task), task.plan
+    for scan in plan.lead_in:
+        builder.lead_in(scan)
+    for scan in plan.scans:
+        builder.read(scan)
+    for view in task.settings.views:
+        builder.project(view)
+    for stage, columns in builder.columns.items():
+        if stage not in builder.failed:
+            write_block(task.cache / stage / plan.name, columns, plan.fingerprints[stage])
+    return builder.problems.errors

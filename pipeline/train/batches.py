@@ -1,0 +1,98 @@
+"""Training batches. Each is a function of the seed and the step alone, which is what makes resuming exact."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from ...model.tensors import Moments, Targets
+from ..cache.clips import MomentReader, leading_to, stack
+from ..cache.targets import NONE, GraphArrays, to_arrays
+from ..config import Config
+from ..errors import InputError
+from ..graphs import SceneId
+from ..sources.cameras import Array
+from .augment import Augmentation
+
+
+class Batch(NamedTuple):
+    moments: Moments
+    targets: Targets
+    scenes: list[str]
+
+
+def to_targets(graphs: Sequence[GraphArrays], unique: int, staff: int) -> Targets:
+    """Moves the staff who are present to the front, and cuts the entity axis to the number of queries."""
+    present, boxes, predicates = (torch.from_numpy(np.stack(field)) for field in zip(*graphs))
+    people = unique + (~present[:, unique:]).byte().argsort(dim=1, stable=True)[:, :staff]
+    order = torch.cat([torch.arange(unique).expand(len(graphs), -1), people], dim=1)
+    boxes = boxes.take_along_dim(order[..., None], 1)
+    predicates = predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+    return Targets(present.gather(1, order), ~boxes[..., 0].isnan(), boxes.nan_to_num(), predicates.long())
+
+
+def repeats(graphs: Sequence[GraphArrays], predicates: int, rare_share: float) -> Array:
+    """How often each scan occurs in a round: the root of how far its rarest predicate falls short of `rare_share`."""
+    occurs = np.array([np.isin(np.arange(predicates), graph.predicates[graph.predicates != NONE]) for graph in graphs])
+    factors = np.sqrt(rare_share / np.maximum(occurs.mean(axis=0), 1e-9))
+    return np.asarray((occurs * factors).max(axis=1).round().clip(min=1), int)
+
+
+@lru_cache(maxsize=4)
+def _shuffled(seed: int, round_number: int, count: int) -> Array:
+    return np.random.default_rng([seed, 0, round_number]).permutation(count)
+
+
+class TrainingBatches(Dataset[list[Batch]]):
+    """Item s is this process's share of update s, in one batch for each accumulation step."""
+
+    def __init__(self, reader: MomentReader, config: Config, process: int = 0, processes: int = 1) -> None:
+        self.reader, self.config, self.process, self.processes = reader, config, process, processes
+        manifest, train, staff = reader.cache.manifest, config.train, config.model.detector.staff_queries
+        self.graphs, self.unlabelled = dict(reader.cache.targets("train")), to_arrays(None, manifest)
+        self.unique = len(manifest.entities)
+        if not self.graphs:
+            takes = list(manifest.splits.get("train", ()))
+            raise InputError(f"The cache {reader.cache.path} has no labelled scan of a training take {takes}.")
+        if (most := max(graph.present[self.unique :].sum() for graph in self.graphs.values())) > staff:
+            raise InputError(f"A training scan has {most} staff. Raise model.detector.staff_queries from {staff}.")
+        if train.batch % (share := train.clip * train.accumulate * processes):
+            raise InputError(
+                f"train.batch = {train.batch} is the total of one update, so it must be a multiple of train.clip x "
+                f"train.accumulate x processes, which is {share}."
+            )
+        counts = repeats(list(self.graphs.values()), len(manifest.predicates), train.rare_share)
+        self.round = [scene for scene, count in zip(self.graphs, counts) for _ in range(count)]
+        self.steps_per_epoch = math.ceil(len(self.graphs) / train.batch)
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.config.train.epochs
+
+    def draw(self, step: int) -> list[tuple[SceneId, Augmentation]]:
+        """The last scan and the augmentation of every clip in an update."""
+        train = self.config.train
+        rng, clips = np.random.default_rng([train.seed, 1, step]), train.batch // train.clip
+        side = int(rng.choice(train.augment.short_sides)) if train.augment.short_sides else None
+        places = (divmod(position, len(self.round)) for position in range(step * clips, (step + 1) * clips))
+        scenes = [self.round[_shuffled(train.seed, number, len(self.round))[at]] for number, at in places]
+        if self.reader.features:
+            return [(scene, Augmentation()) for scene in scenes]
+        return [(scene, Augmentation.draw(train.augment, side, rng)) for scene in scenes]
+
+    def _batch(self, drawn: list[tuple[SceneId, Augmentation]]) -> Batch:
+        samples, model = self.config.train.clip, self.config.model
+        clips, graphs, scenes = [], [], []
+        for last, augmentation in drawn:
+            moments = [self.reader[scene] for scene in leading_to(last, samples + model.window - 1)]
+            clips.append(moments if self.reader.features else augmentation.clip(moments))
+            scenes += (own := leading_to(last, samples))
+            graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in own]
+        return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries), list(map(str, scenes)))
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        own, parts = self.draw(step)[self.process :: self.processes], self.config.train.accumulate
+        return [self._batch(own[part::parts]) for part in range(parts)]

@@ -1,0 +1,82 @@
+"""Weights and training state, as safetensors. Nothing is pickled, and each file is replaced in one step."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ...model.network import Parts, TriTempOR
+from ...model.tensors import Shape
+from ..errors import InputError, some
+from ..files import replacing
+from .pretrained import read_weights
+from .run import RunRecord, weights_of
+
+_OPTIMISER = "optimiser/"
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    best_f1: float = -1.0
+
+
+def _save(tensors: dict[str, Tensor], path: Path, progress: Progress) -> None:
+    with replacing(path) as partial:
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        try:
+            save_file(plain, partial, {"progress": json.dumps(asdict(progress))})
+        except SafetensorError as error:
+            raise InputError(f"Cannot write {path}: {error}. The file before it is kept.") from None
+
+
+def save_weights(model: nn.Module, path: Path, progress: Progress) -> None:
+    _save(model.state_dict(), path, progress)
+
+
+def save_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path, progress: Progress) -> None:
+    state = optimiser.state_dict()["state"]
+    moments = {f"{_OPTIMISER}{number}/{key}": value for number in state for key, value in state[number].items()}
+    _save(model.state_dict() | moments, path, progress)
+
+
+def read_progress(path: Path) -> Progress:
+    try:
+        with safe_open(path, "pt") as file:
+            return Progress(**json.loads(file.metadata()["progress"]))
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Start a new run from its neighbours with --init-from.") from None
+
+
+def load_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path) -> None:
+    tensors, state = read_weights(path), defaultdict(dict)  # type: ignore[var-annotated]
+    for name in [name for name in tensors if name.startswith(_OPTIMISER)]:
+        _, number, key = name.split("/")
+        state[int(number)][key] = tensors.pop(name).clone()
+    model.load_state_dict(tensors)
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})
+
+
+def load_weights(model: nn.Module, source: Path) -> None:
+    """From a weights file, a run or an exported model."""
+    weights = read_weights(weights_of(source) if source.is_dir() else source)
+    found = {name: tensor.shape for name, tensor in weights.items() if not name.startswith(_OPTIMISER)}
+    if unfit := sorted({name for name, _ in found.items() ^ {n: t.shape for n, t in model.state_dict().items()}.items()}):
+        raise InputError(f"The weights in {source} are of another model. They differ in {some(unfit, 3)}.")
+    model.load_state_dict({name: weights[name] for name in found})
+
+
+def build_model(record: RunRecord, parts: Parts | None) -> TriTempOR:
+    if (given := (parts or Parts()).substitutes()) != record.substitutes:
+        raise InputError(
+            f"This run was made with the substitute parts {record.substitutes}, and was given {given}. "
+            "Pass the same `parts` from Python."
+        )
+    manifest, config = record.manifest, record.config
+    shape = Shape(len(manifest.entities), len(manifest.predicates), config.prepare.points.span, record.text_width)
+    return TriTempOR(config.model, shape, parts)

@@ -1,0 +1,37 @@
+"""AdamW and its schedule (section 3.2)."""
+
+import math
+
+from torch import nn
+from torch.optim import AdamW, Optimizer
+
+from ..config import TrainSettings
+
+_NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks")
+DROP_AT, DROP = 2 / 3, 0.1
+
+
+def _relative_rate(name: str, settings: TrainSettings) -> float:
+    if name.startswith("backbone.resnet"):
+        return settings.backbone_rate
+    pretrained = name.startswith(("backbone.", "detector.")) and not name.startswith(_NEW_IN_DETECTOR)
+    return settings.detector_rate if pretrained else 1.0
+
+
+def build_optimiser(model: nn.Module, settings: TrainSettings) -> AdamW:
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            groups.setdefault(_relative_rate(name, settings), []).append(parameter)
+    listed = [{"params": parameters, "relative_rate": rate} for rate, parameters in groups.items()]
+    return AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+
+
+def set_rate(optimiser: Optimizer, settings: TrainSettings, step: int, total: int) -> float:
+    """The rate follows from the step alone, so there is no scheduler to save."""
+    done = step / total
+    decay = (1 + math.cos(math.pi * done)) / 2 if settings.schedule == "cosine" else DROP if done >= DROP_AT else 1.0
+    rate = settings.learning_rate * decay * min(1.0, (step + 1) / (settings.warmup_steps + 1))
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group["relative_rate"]
+    return rate

@@ -1,0 +1,85 @@
+"""Starts the network from published weights, read straight from their safetensors file."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ...model.backbone import DETR_WIDTH, Backbone
+from ...model.entity_decoder import EntityDecoder
+from ...model.settings import ModelSettings
+from ..errors import InputError, some
+
+IMAGENET = "timm/resnet50.a1_in1k"
+_DETR_RESNET = "model.backbone.conv_encoder.model."
+_DETR_TRANSFORMER = {
+    r"^(en|de)coder\.": r"model.\1coder.layers.",
+    r"^norm\.": "model.decoder.layernorm.",
+    r"^box\.(\d)": lambda match: f"bbox_predictor.layers.{int(match[1]) // 2}",
+    r"^query_positions": "model.query_position_embeddings.weight",
+}
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path}: cannot read the weights: {error}") from None
+
+
+def _checkpoint(source: str) -> dict[str, Tensor]:
+    if (path := Path(source)).exists():
+        return read_weights(path / "model.safetensors" if path.is_dir() else path)
+    try:
+        return read_weights(Path(hf_hub_download(IMAGENET if source == "imagenet" else source, "model.safetensors")))
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot fetch the weights {source} ({type(error).__name__}). Without the internet, copy the model's folder "
+            "here and pass --set model.backbone.weights=FOLDER."
+        ) from None
+
+
+def _fill(module: nn.Module, names: dict[str, str], weights: dict[str, Tensor], source: str) -> None:
+    if missing := [theirs for theirs in names.values() if theirs not in weights]:
+        raise InputError(f"{source} lacks {some(missing, 2)}. Expected DETR ResNet-50, or a ResNet-50 as in torchvision.")
+    own = module.state_dict()
+    module.load_state_dict({ours: weights[theirs][: len(own[ours])] for ours, theirs in names.items()}, strict=False)
+
+
+def is_detr_sized(settings: ModelSettings) -> bool:
+    own = settings.detector
+    sizes = settings.width, settings.heads, settings.feedforward, settings.backbone.stages
+    return sizes == (DETR_WIDTH, 8, 2048, 4) and max(own.encoder_layers, own.decoder_layers) <= 6 and not own.from_peaks
+
+
+def load_pretrained(settings: ModelSettings, backbone: Backbone, detector: nn.Module | None = None) -> None:
+    """Fills the backbone; and the detector too, if it and the checkpoint are both DETR."""
+    if (source := settings.backbone.weights) == "none":
+        return
+    weights = _checkpoint(source)
+    is_detr = any(name.startswith(_DETR_RESNET) for name in weights)
+    prefix = _DETR_RESNET if is_detr else ""
+    _fill(backbone.resnet, {name: prefix + name for name in backbone.resnet.state_dict()}, weights, source)
+    if is_detr:
+        names = {name: f"model.input_projection.{name}" for name in backbone.projection.state_dict()}
+        _fill(backbone.projection, names, weights, source)
+    if is_detr and isinstance(detector, EntityDecoder) and is_detr_sized(settings):
+        names = {
+            name: re.sub(pattern, theirs, name)  # type: ignore[call-overload]
+            for name in detector.state_dict()
+            for pattern, theirs in _DETR_TRANSFORMER.items()
+            if re.match(pattern, name)
+        }
+        _fill(detector, names, weights, source)
+
+
+def checksum(module: nn.Module) -> str:
+    content = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        content.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+    return content.hexdigest()[:12]

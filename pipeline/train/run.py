@@ -1,0 +1,60 @@
+"""A run folder, or an exported model: what it records about itself."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..config import Config
+from ..errors import InputError, command
+from ..files import read_json, reading, require_format, write_json
+from ..manifest import Manifest
+
+FORMAT = 1
+RECORD, METRICS, DECODING = "run.json", "metrics.jsonl", "decoding.json"
+BEST, LAST, CHECKPOINT = "best.safetensors", "last.safetensors", "checkpoint.safetensors"
+
+
+class RunRecord(BaseModel):
+    format: int = FORMAT
+    config: Config
+    manifest: Manifest
+    text_model: str | None
+    text_width: int
+    substitutes: dict[str, str]
+    """The parts that the user replaced from Python, by class name."""
+    cache: Path | None
+    """None in an exported model."""
+    cache_fingerprint: str
+    total_steps: int
+    initialised_from: Path | None = None
+    versions: dict[str, str]
+
+
+def read_run(run: Path) -> RunRecord:
+    if not (run / RECORD).exists():
+        raise InputError(f"There is no run in {run}. Name one with --run, or start it with {command('train', '--run', run)}.")
+    with reading(run / RECORD, "run record"):
+        content = read_json(run / RECORD, "run record")
+        require_format(content["format"], FORMAT, run)
+        return RunRecord.model_validate(content)
+
+
+def write_run(run: Path, record: RunRecord) -> None:
+    write_json(run / RECORD, record.model_dump(mode="json"))
+
+
+def weights_of(run: Path) -> Path:
+    """The best weights; the last, if the run was never validated."""
+    for name in BEST, LAST:
+        if (run / name).exists():
+            return run / name
+    raise InputError(f"{run} has no weights yet. Run {command('train', '--run', run)}.")
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """Leaves out a last line that a kill cut short."""
+    if not (run / METRICS).exists():
+        return []
+    return [json.loads(line) for line in (run / METRICS).read_text().split("\n")[:-1]]

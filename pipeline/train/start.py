@@ -1,0 +1,173 @@
+"""`tritemp train`: starts a run, or checks that it can be resumed, and hands it to the loop."""
+
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import get_available_trackers
+
+from ...model.losses import Criterion
+from ...model.network import Parts
+from ..cache.clips import MomentReader
+from ..cache.index import TARGETS
+from ..cache.loading import loader_workers
+from ..cache.reader import Cache
+from ..cache.text import Embeddings, read_embeddings
+from ..config import Config, differences, leaves, load_config
+from ..errors import InputError, command, warn
+from ..files import digest, owning
+from .batches import TrainingBatches
+from .checkpoints import Progress, build_model, load_weights, read_progress
+from .loop import Objective, Trainer
+from .pretrained import checksum, load_pretrained
+from .run import CHECKPOINT, LAST, RECORD, RunRecord, read_run, write_run
+
+DEFAULT_CACHE, RUNS = Path("cache"), Path("runs")
+
+
+class Trained(NamedTuple):
+    run: Path
+    step: int
+    total_steps: int
+    best_f1: float | None
+    """On validation, with plain decoding."""
+    interrupted: bool
+
+
+def _resolve(
+    cache: Path | None, run: Path | None, source: str | Path | None, overrides: Sequence[str]
+) -> tuple[Cache, Path, Config, RunRecord | None]:
+    """Options win over what the run remembers, and that over what the cache does."""
+    if run is None:
+        run = RUNS / load_config(source, overrides, Cache(cache or DEFAULT_CACHE).index.config).name
+    before = read_run(run) if (run / RECORD).exists() else None
+    opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
+    prepared = opened.index.config
+    config = load_config(source, overrides, before.config if before else prepared, prepared.prepare)
+    return opened, run, config, before if (run / CHECKPOINT).exists() or (run / LAST).exists() else None
+
+
+def _check_cache(cache: Cache, config: Config) -> None:
+    prepared, again = cache.index.config.prepare, ("prepare", "--cache", cache.path)
+    if changed := differences(prepared, config.prepare, "prepare."):
+        raise InputError(f"The cache was made with other settings ({'; '.join(changed)}). Run {command(*again)} with yours.")
+    if config.model.views[0] != prepared.views[0]:
+        cure = command(*again, "--set", f"prepare.views={list(dict.fromkeys(config.model.views + prepared.views))}")
+        raise InputError(f"The cache's boxes are in view {prepared.views[0]}, so model.views must start with it. Run {cure}.")
+    largest = 0 if config.model.backbone.frozen else max(config.train.augment.short_sides, default=0)
+    if largest > prepared.frames.short_side:
+        cure = command(*again, "--set", f"prepare.frames.short_side={largest}")
+        raise InputError(
+            f"The cache's frames have short side {prepared.frames.short_side}, but train.augment.short_sides goes up "
+            f"to {largest}. Lower it, or run {cure}."
+        )
+
+
+def _check_resume(run: Path, before: RunRecord, config: Config) -> None:
+    free = {"name": before.config.name, "machine": before.config.machine}
+    if changed := differences(before.config, config.model_copy(update=free)):
+        advice = f"Name a new --run; add --init-from {run} to start it from these weights."
+        raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
+    if not (run / CHECKPOINT).exists() and read_progress(run / LAST).step == before.total_steps:
+        raise InputError(f"{run} is finished, and is never overwritten. Name a new --run.")
+
+
+def _accelerator(run: Path, config: Config) -> Accelerator:
+    tracker = config.machine.tracker
+    if tracker and tracker not in (available := [str(kind) for kind in get_available_trackers()]):
+        raise InputError(f"machine.tracker = {tracker!r} is unknown or not installed. Installed: {available}.")
+    return Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no", log_with=tracker or None, project_dir=run)
+
+
+@contextmanager
+def _explaining_memory(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in str(error):
+            raise
+        raise InputError(
+            f"Out of memory. Raise train.accumulate from {config.train.accumulate} to take the same update in smaller "
+            "parts, lower train.augment.short_sides or machine.memory_gb, or use --config frozen."
+        ) from None
+
+
+def _record(cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, origin: Path | None) -> RunRecord:
+    return RunRecord(
+        config=config,
+        manifest=cache.manifest,
+        text_model=text.model if text else None,
+        text_width=text.predicates.shape[1] if text else 0,
+        substitutes=(parts or Parts()).substitutes(),
+        cache=cache.path.resolve(),
+        cache_fingerprint="",
+        total_steps=0,
+        initialised_from=origin,
+        versions={"python": platform.python_version()} | {n: version(n) for n in ("tritemp", "torch", "accelerate", "zarr")},
+    )
+
+
+def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Path | None) -> Objective:
+    config = record.config
+    torch.manual_seed(config.train.seed)
+    model = build_model(record, parts)
+    if weights:
+        load_weights(model, weights)
+    else:
+        load_pretrained(config.model, model.backbone, model.detector)
+        if text:
+            model.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
+    triplets = torch.from_numpy(text.triplets) if text else None
+    criterion = Criterion(config.loss, len(record.manifest.entities), config.model.detector.staff_queries, triplets)
+    return Objective(model, criterion, config.machine.precision)
+
+
+def train(
+    cache: Path | None = None,
+    run: Path | None = None,
+    config: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    max_steps: int | None = None,
+    init_from: Path | None = None,
+    parts: Parts | None = None,
+) -> Trained:
+    """Trains until the schedule ends, or the run has taken `max_steps` in all. Called again, it resumes."""
+    opened, run, settings, before = _resolve(cache, run, config, overrides)
+    _check_cache(opened, settings)
+    if before:
+        _check_resume(run, before, settings)
+        if init_from and init_from.resolve() != before.initialised_from:
+            raise InputError(f"{run} has started already. --init-from needs a new --run.")
+    fingerprint = opened.fingerprint([*MomentReader(opened, settings.model.views).stages, TARGETS])
+    wanted = (before.text_model if before else settings.model.text) or "none"
+    text = None if wanted == "none" else read_embeddings(opened, wanted)
+    fingerprint = digest(fingerprint, text and text.content)
+    if before and before.cache_fingerprint != fingerprint:
+        raise InputError(f"The cache {opened.path} does not hold the data that {run} was started on. Name a new --run.")
+
+    accelerator, resuming = _accelerator(run, settings), (run / CHECKPOINT).exists()
+    record = before or _record(opened, settings, text, parts, init_from and init_from.resolve())
+    record = record.model_copy(update={"config": settings, "cache": opened.path.resolve(), "cache_fingerprint": fingerprint})
+    objective = _objective(record, text, parts, run / CHECKPOINT if resuming else record.initialised_from)
+    backbone = checksum(objective.model.backbone) if settings.model.backbone.frozen else None
+    memory_bytes = settings.machine.memory_gb * 1e9 / max(1, loader_workers(settings.machine, accelerator.device))
+    reader = MomentReader(opened, settings.model.views, backbone, memory_bytes)
+    batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
+    last_step, interrupted = min(max_steps or len(batches), len(batches)), False
+    with owning(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
+        progress = read_progress(run / CHECKPOINT) if (run / CHECKPOINT).exists() else Progress()
+        if progress.step < last_step:
+            if accelerator.is_main_process:
+                write_run(run, record.model_copy(update={"total_steps": len(batches)}))
+            accelerator.init_trackers("tritemp", {key: str(value) for key, value in leaves(settings.model_dump())})
+            trainer = Trainer(run, objective, batches, progress, accelerator)
+            if not trainer.validation.truth:
+                warn("The cache has no validation labels, so the last weights stand in for the best.")
+            interrupted = trainer.fit(last_step)
+        accelerator.end_training()
+    return Trained(run, progress.step, len(batches), progress.best_f1 if progress.best_f1 >= 0 else None, interrupted)
