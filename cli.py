@@ -3,12 +3,15 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from .pipeline.manifest import Split
+    from .pipeline.predict.saved import SavedModel
     from .pipeline.report.matching import Rule
 
 app = typer.Typer(
@@ -32,12 +35,21 @@ RunCache = Annotated[Path | None, Option("--cache", help="The Zarr cache. [defau
 RunDir = Annotated[Path | None, Option("--run", help="The run folder. [default: runs/<the cache's config>]")]
 Data = Annotated[Path | None, Option(help="The recordings. [default: as before, else datasets/4D-OR]")]
 Labels = Annotated[Path | None, Option(help="A label file, or a folder of them. [default: found near the data]")]
-ManifestFile = Annotated[Path | None, Option(help="Splits and vocabulary. [default: manifest.toml in the data, else 4D-OR's]")]
-ConfigName = Annotated[str | None, Option(help="paper, fast, frozen, demo or a TOML file. [default: as before, else paper]")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")]
+TrueLabels = Annotated[Path | None, Option(help="The label file, or folder, that prediction files are scored against.")]
+ManifestFile = Annotated[
+    Path | None, Option(help="Splits and vocabulary. [default: manifest.toml in the data, else 4D-OR's]")
+]
+ConfigName = Annotated[
+    str | None, Option(help="paper, fast, frozen, demo or a TOML file. [default: as before, else paper]")
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")
+]
 Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
 Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
-MatchRule = Annotated[Match | None, Option(help="How people are matched. [default: boxes if both sides have them, else best]")]
+MatchRule = Annotated[
+    Match | None, Option(help="How people are matched. [default: boxes if both sides have them, else best]")
+]
 SplitName = Annotated[str | None, Option(help="train, val or test. [default: test if it has labels, else val]")]
 
 
@@ -48,10 +60,14 @@ def _rule(match: Match | None) -> "Rule | None":
 @app.command()
 def simulate(
     folder: Annotated[Path, Argument(help="Where to write the takes.")],
-    labels: Annotated[Path | None, Option(help="A label file to act out. Takes that it lacks follow the script.")] = None,
+    labels: Annotated[
+        Path | None, Option(help="A label file to act out. Takes that it lacks follow the script.")
+    ] = None,
     scans: Annotated[int, Option(min=1, max=10_000, help="Scans in each scripted take.")] = 160,
     take: Annotated[list[int] | None, Option(help="Write this take only. Can be repeated. [default: all ten]")] = None,
-    view: Annotated[list[int] | None, Option(help="Write this camera's photos. Can be repeated. [default: 1, 6]")] = None,
+    view: Annotated[
+        list[int] | None, Option(help="Write this camera's photos. Can be repeated. [default: 1, 6]")
+    ] = None,
     width: Annotated[int, Option(min=64, max=4096, help="Of the photos, in pixels.")] = 512,
     depth: Annotated[bool, Option("--depth", help="Write the views' depth maps in place of clouds.")] = False,
     seed: Annotated[int, Option(min=0, help="Another seed gives other takes.")] = 0,
@@ -73,7 +89,9 @@ def check(
     config: ConfigName = None,
     overrides: Overrides = None,
     trust_geometry: Trust = False,
-    discard_damaged: Annotated[bool, Option("--discard-damaged", help="Drop damaged blocks, to be built again.")] = False,
+    discard_damaged: Annotated[
+        bool, Option("--discard-damaged", help="Drop damaged blocks, to be built again.")
+    ] = False,
 ) -> None:
     """List every problem in the recordings or in a cache."""
     from .pipeline.errors import warn
@@ -82,7 +100,9 @@ def check(
         from .pipeline.prepare.check import check_data
         from .pipeline.prepare.job import Job
 
-        problems, summary = check_data(Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry)
+        problems, summary = check_data(
+            Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry
+        )
         print(*summary, sep="\n")
         warn(*problems.warnings)
         problems.raise_errors()
@@ -126,7 +146,9 @@ _stage_command("build-targets", "Store relations and boxes.", "targets")
 @app.command()
 def embed_text(
     cache: CacheDir = CACHE,
-    model: Annotated[str | None, Option(help="A language model or CLIP, by hub id or folder. [default: LLaVA-Med v1.5]")] = None,
+    model: Annotated[
+        str | None, Option(help="A language model or CLIP, by hub id or folder. [default: LLaVA-Med v1.5]")
+    ] = None,
 ) -> None:
     """Embed every triplet and predicate with a language model."""
     from .pipeline.prepare import text
@@ -162,6 +184,143 @@ def train(
     raise typer.Exit(130 if result.interrupted else 0)
 
 
+def _saved(run: Path | None, cache: Path | None) -> "SavedModel":
+    from .pipeline.predict.saved import SavedModel
+    from .pipeline.train.run import default_run
+
+    return SavedModel(run or default_run(cache), cache)
+
+
+def _split(name: str | None) -> "Split | None":
+    from .pipeline.manifest import parse_split
+
+    return parse_split(name) if name else None
+
+
+@app.command()
+def predict(
+    run: Annotated[Path | None, Option(help="A run or an exported model. [default: runs/<the cache's config>]")] = None,
+    split: SplitName = None,
+    data: Annotated[
+        Path | None, Option(help="Raw recordings to read in place of a split. They need no labels.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="[default: RUN/predictions/<split>, or predictions with --data]")] = None,
+    cache: RunCache = None,
+    manifest: ManifestFile = None,
+    trust_geometry: Trust = False,
+) -> None:
+    """Write scene graphs, dense scores and event logs."""
+    if data and split:
+        raise typer.BadParameter("give --split or --data, not both.")
+    saved = _saved(run, cache)
+    if data:
+        from .pipeline.predict.recordings import predict_recordings
+
+        graphs = predict_recordings(saved, data, out := out or Path("predictions"), manifest, trust_geometry)
+    else:
+        chosen = _split(split) or ("test" if saved.cache.takes("test") else saved.default_split())
+        graphs = saved.predict(chosen, out := out or saved.predictions_folder(chosen))
+    print(f"Wrote {len(graphs):,} scene graphs to {out}.")
+
+
+@app.command()
+def report(
+    run: RunDir = None,
+    split: SplitName = None,
+    predictions: Annotated[Path | None, Option(help="An official-format file to score in place of a run.")] = None,
+    labels: TrueLabels = None,
+    out: Annotated[Path | None, Option(help="[default: RUN/report, or report with --predictions]")] = None,
+    match: MatchRule = None,
+    cache: RunCache = None,
+    manifest: ManifestFile = None,
+) -> None:
+    """Score a run or any method's predictions: CSV and HTML."""
+    from .pipeline.manifest import load_manifest
+    from .pipeline.report.evaluation import evaluate_file, evaluate_run
+    from .pipeline.report.page import write_report
+
+    if predictions is None:
+        if labels:
+            raise typer.BadParameter("--labels goes with --predictions. A run is scored against its cache's labels.")
+        saved = _saved(run, cache)
+        print(write_report(evaluate_run(saved, _split(split), _rule(match)), out or saved.folder / "report"))
+    elif run or split or not (labels or cache):
+        raise typer.BadParameter("--predictions needs --labels or --cache, and takes neither --run nor --split.")
+    else:
+        evaluation = evaluate_file(predictions, labels, load_manifest(manifest), _rule(match), cache)
+        print(write_report(evaluation, out or Path("report")))
+
+
+@app.command()
+def compare(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Runs or prediction files. The first is the reference.")
+    ],
+    out: Annotated[Path, Option(help="Where to write compare.csv and compare.tex.")] = Path("comparison"),
+    split: SplitName = None,
+    labels: TrueLabels = None,
+    match: MatchRule = None,
+    cache: RunCache = None,
+    manifest: ManifestFile = None,
+) -> None:
+    """Tabulate runs, averaged over their seeds: CSV and LaTeX."""
+    from .pipeline.manifest import load_manifest
+    from .pipeline.report import compare as comparing
+
+    print(comparing.compare(runs, out, _split(split), labels, _rule(match), cache, load_manifest(manifest)))
+
+
+@app.command()
+def ablate(
+    study: Annotated[str, Argument(help="components, kernels, text, inputs, or a TOML file of variants.")],
+    cache: CacheDir = CACHE,
+    out: Annotated[Path | None, Option(help="Holds the runs and tables. [default: runs/ablate-<config>]")] = None,
+    config: ConfigName = None,
+    overrides: Overrides = None,
+    seeds: Annotated[int, Option(min=1, help="Runs of each variant.")] = 3,
+    split: SplitName = None,
+) -> None:
+    """Train and compare the variants of a study. Run it again to resume."""
+    from .pipeline.train import ablate as study_runner
+
+    print(study_runner.ablate(study, cache, out, config, overrides or (), seeds, _split(split)))
+
+
+@app.command()
+def show(
+    scene: Annotated[str, Option(help="Take and scan, such as 4_000031.")],
+    cache: Annotated[Path | None, Option(help="The Zarr cache. [default: the run's, else cache]")] = None,
+    run: Annotated[Path | None, Option(help="Also draw this model's prediction, with errors in red.")] = None,
+    out: Annotated[Path | None, Option(help="The picture to write. [default: <scene>.png]")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print boxes, relations and bounds in place of drawing.")] = False,
+) -> None:
+    """Draw one scene: the views, the cloud and the graph."""
+    import json
+
+    from .pipeline.cache.reader import Cache
+    from .pipeline.graphs import SceneId
+    from .pipeline.report.show import describe_scene, draw_scene, save_picture
+
+    saved, chosen = _saved(run, cache) if run else None, SceneId.parse(scene)
+    opened = saved.cache if saved else Cache(cache or CACHE)
+    if as_json:
+        print(json.dumps(describe_scene(opened, chosen, saved)))
+    else:
+        save_picture(draw_scene(opened, chosen, saved), out := out or Path(f"{chosen}.png"))
+        print(f"Wrote {out}.")
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(help="The model folder to write.")], run: RunDir = None, cache: RunCache = None
+) -> None:
+    """Write a model folder that predicts on another machine."""
+    from .pipeline.predict import export as exporting
+
+    exporting.export(_saved(run, cache), out)
+    print(f"Wrote {out}. Use it with: tritemp predict --run {quote(str(out))} --data RECORDINGS")
+
+
 def main() -> None:
     from .pipeline.errors import InputError
 
@@ -170,5 +329,7 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        kept = " Finished work is kept: make room and run the same command again." if error.errno in (27, 28, 122) else ""
+        kept = (
+            " Finished work is kept: make room and run the same command again." if error.errno in (27, 28, 122) else ""
+        )
         sys.exit(f"Error: {error.filename or 'input or output'}: {error.strerror or error}.{kept}")

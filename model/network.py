@@ -42,7 +42,9 @@ class TriTempOR(nn.Module):
         super().__init__()
         parts, self.window, self.backbone = parts or Parts(), settings.window, seeded_backbone(settings)
         channels, width = self.backbone.channels, settings.width
-        self.neck = nn.Identity() if channels == width else nn.Sequential(nn.Linear(channels, width), nn.LayerNorm(width))
+        self.neck = (
+            nn.Identity() if channels == width else nn.Sequential(nn.Linear(channels, width), nn.LayerNorm(width))
+        )
         kernels = settings.view_temp.kernels[: len(settings.views)] if settings.view_temp.enabled else ()
         self.view_temp = nn.ModuleList(parts.view_temp(settings, sizes) for sizes in kernels)
         self.point_temp = parts.point_temp(settings, shape.span) if settings.point_temp.enabled else None

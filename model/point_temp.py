@@ -19,6 +19,12 @@ def gather(features: Tensor, indices: Tensor) -> Tensor:
     return features.flatten(0, 1).index_select(0, flat.flatten()).view(*indices.shape, channels)
 
 
+def max_over_sets(x: Tensor) -> Tensor:
+    """[..., K, C] to [..., C]. Pooling remembers each winner, so its backward pass is far cheaper than `amax`'s."""
+    sets = x.reshape(-1, 1, *x.shape[-2:]).permute(0, 3, 1, 2)
+    return F.max_pool2d(sets, (1, x.shape[-2])).view(*x.shape[:-2], -1)
+
+
 class Point4DConvolution(nn.Module):
     """out(p, t) = sum over lags g of W_g max over neighbours q of p at t - g of relu(W_d (q - p) + W_f f(q, t - g)).
 
@@ -40,8 +46,8 @@ class Point4DConvolution(nn.Module):
     def from_patches(self, patches: Tensor, length: int) -> Tensor:
         """The first layer, over the voxels around each anchor. Windows that overlap share its maxima."""
         weight = torch.cat([self.displacement.weight, self.feature.weight], dim=1) * patches.new_tensor(PATCH_SCALE)
-        edges = patches[:, :, : len(self.lags)].permute(0, 1, 2, 5, 4, 3)
-        pooled = windows(F.linear(edges, weight).amax(dim=3) + self.feature.bias, length)
+        edges = patches[:, :, : len(self.lags)].movedim(3, -1)
+        pooled = windows(max_over_sets(F.linear(edges, weight)) + self.feature.bias, length)
         return self.sum_over_time([pooled[:, lag:, lag] for lag in range(len(self.lags))])
 
     def forward(self, features: Tensor, anchors_m: Tensor, links: Tensor) -> Tensor:
@@ -51,8 +57,8 @@ class Point4DConvolution(nn.Module):
         sources, centres, length = placed + self.feature(features), placed[:, :, : links.shape[3]], features.shape[1]
         pooled = []
         for lag in range(len(self.lags)):
-            edges = gather(sources[:, : length - lag].flatten(0, 1), links[:, lag:, lag].flatten(0, 1).mT)
-            pooled.append(edges.amax(dim=1).unflatten(0, (-1, length - lag)) - centres[:, lag:])
+            edges = gather(sources[:, : length - lag].flatten(0, 1), links[:, lag:, lag].flatten(0, 1))
+            pooled.append(max_over_sets(edges).unflatten(0, (-1, length - lag)) - centres[:, lag:])
         return self.sum_over_time(pooled)
 
 
@@ -66,9 +72,13 @@ class PointTemp(nn.Module):
         self.convolutions = nn.ModuleList(
             Point4DConvolution(inputs, outputs, min(span, self.length)) for inputs, outputs in zip((3, *widths), widths)
         )
-        self.place, self.time = mlp(3, widths[3], widths[3]), nn.Parameter(0.02 * torch.randn(self.length, 1, widths[3]))
+        self.place, self.time = (
+            mlp(3, widths[3], widths[3]),
+            nn.Parameter(0.02 * torch.randn(self.length, 1, widths[3])),
+        )
         self.global_aggregation = nn.ModuleList(
-            EncoderLayer(widths[3], settings.heads, 2 * widths[3], settings.dropout) for _ in range(own.attention_layers)
+            EncoderLayer(widths[3], settings.heads, 2 * widths[3], settings.dropout)
+            for _ in range(own.attention_layers)
         )
         self.carry_back = mlp(widths[0] + widths[3] + 3, settings.width, settings.width)
 

@@ -1,6 +1,6 @@
 """The sizes and switches of the network and its losses. The defaults are the paper's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 

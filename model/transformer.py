@@ -1,5 +1,6 @@
 """DETR's transformer layers, under the tensor names of its published checkpoint."""
 
+import itertools
 import math
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 
 def mlp(*widths: int) -> nn.Sequential:
-    layers = [layer for sizes in zip(widths, widths[1:]) for layer in (nn.Linear(*sizes), nn.ReLU())]
+    layers = [layer for sizes in itertools.pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

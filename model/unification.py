@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .boxes import centre_size, giou, roi_align, union
+from .point_temp import max_over_sets
 from .settings import ModelSettings
 from .transformer import mlp
 
@@ -24,7 +25,7 @@ def pool_in_boxes(features: Tensor, pixels: Tensor, boxes: Tensor, has_box: Tens
     """[N, E, C]: the maximum of non-negative `features` [N, A, C] over the anchors that project into each box."""
     at, low, high = pixels[:, None, :, :2], boxes[:, :, None, :2], boxes[:, :, None, 2:]
     inside = ((low <= at) & (at <= high)).all(dim=-1) & (pixels[:, None, :, 2] > 0) & has_box[..., None]
-    return (features[:, None] * inside[..., None].to(features.dtype)).amax(dim=2)
+    return max_over_sets(features[:, None] * inside[..., None].to(features.dtype))
 
 
 def sample_at(maps: Tensor, pixels: Tensor) -> Tensor:
@@ -38,7 +39,9 @@ def layout(boxes: Tensor, has_box: Tensor) -> Tensor:
     """[N, E, E, 15]: where the two boxes are, and how they lie to each other."""
     known = torch.cat([4 * centre_size(boxes) - 1, boxes.new_ones(*has_box.shape, 1)], dim=-1) * has_box[..., None]
     subject, target = torch.broadcast_tensors(known[:, :, None], known[:, None])
-    relative = torch.cat([(subject - target)[..., :4].abs(), giou(boxes[:, :, None], boxes[:, None])[..., None]], dim=-1)
+    relative = torch.cat(
+        [(subject - target)[..., :4].abs(), giou(boxes[:, :, None], boxes[:, None])[..., None]], dim=-1
+    )
     return torch.cat([subject, target, relative * subject[..., 4:] * target[..., 4:]], dim=-1)
 
 
@@ -56,7 +59,13 @@ class RelationAwareUnification(nn.Module):
         self.join = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width), nn.LayerNorm(width))
 
     def forward(
-        self, entities: Tensor, boxes: Tensor, has_box: Tensor, maps: list[Tensor], points: Tensor | None, pixels: Tensor
+        self,
+        entities: Tensor,
+        boxes: Tensor,
+        has_box: Tensor,
+        maps: list[Tensor],
+        points: Tensor | None,
+        pixels: Tensor,
     ) -> Tensor:
         """Entities [N, E, C], each view's map [N, h, w, C], anchor features [N, A, C] and `pixels` [N, V, A, 3], to
         pairs [N, E, E, C]."""

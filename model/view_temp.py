@@ -13,7 +13,11 @@ class LocalCrossAttention(nn.Module):
     def __init__(self, width: int, heads: int, window: int) -> None:
         super().__init__()
         self.heads, self.window = heads, window
-        self.w_q, self.w_k, self.w_v = nn.Linear(width, width), nn.Linear(width, width, bias=False), nn.Linear(width, width)
+        self.w_q, self.w_k, self.w_v = (
+            nn.Linear(width, width),
+            nn.Linear(width, width, bias=False),
+            nn.Linear(width, width),
+        )
 
     def forward(self, s: Tensor) -> tuple[Tensor, Tensor]:
         """[B, T, h, w, C] to d, and the present frame's own values, each [B, T - l + 1, h, w, C]."""

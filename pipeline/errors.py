@@ -32,6 +32,15 @@ class Problems:
             raise InputError("\n".join([*heading, *errors, advice]).strip())
 
 
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Says where an error was found."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     by_lower = {name.lower(): name for name in known}

@@ -5,7 +5,7 @@ import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -86,13 +86,17 @@ def digest(*values: Any) -> str:
 
 
 @contextmanager
-def owning(folder: Path, kind: str) -> Iterator[None]:
-    """Makes this command the only writer of a folder that is new, empty, or ours and of this kind."""
+def owning(folder: Path, kind: str, writes: Sequence[str] = ()) -> Iterator[None]:
+    """Makes this command the only writer of a folder that is new, empty, or ours and of this kind.
+
+    A command that lists what it `writes` may share any folder in which those names are free.
+    """
     marker = folder / f".tritemp-{kind}"
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
-    if folder.is_dir() and not marker.exists() and any(entry.name[0] != "." for entry in folder.iterdir()):
-        raise InputError(f"{folder} holds other files and is not a tritemp {kind} folder. Name a new or empty one.")
+    others = [folder / name for name in writes] or folder.glob("[!.]*")
+    if not marker.exists() and (taken := next((path for path in others if path.exists()), None)):
+        raise InputError(f"{folder} is not a tritemp {kind} folder, and holds {taken.name}. Name a new or empty one.")
     folder.mkdir(parents=True, exist_ok=True)
     marker.touch()
     try:

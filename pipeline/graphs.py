@@ -54,20 +54,18 @@ class SceneGraph:
 Graphs = dict[SceneId, SceneGraph]
 
 
-def checked_graph(entities: Iterable[str], relations: Iterable[Relation], manifest: Manifest, where: str) -> SceneGraph:
+def checked_graph(entities: Iterable[str], relations: Iterable[Relation], manifest: Manifest) -> SceneGraph:
     """A graph from a user's file, without boxes, in an order that does not depend on the file's."""
     names = sorted(set(entities))
     for name in names:
         if name not in manifest.entities and not is_staff(name):
             known = [*manifest.entities, staff_name(0)]
-            raise InputError(f"{where}: unknown entity {name!r}. {suggestion(name, known)}")
+            raise InputError(f"unknown entity {name!r}. {suggestion(name, known)}")
     ordered = tuple(sorted(set(relations)))
     seen: dict[tuple[str, str], str] = {}
     for subject, predicate, target in ordered:
         if predicate not in manifest.predicates:
-            raise InputError(f"{where}: unknown predicate {predicate!r}. {suggestion(predicate, manifest.predicates)}")
+            raise InputError(f"unknown predicate {predicate!r}. {suggestion(predicate, manifest.predicates)}")
         if (first := seen.setdefault((subject, target), predicate)) != predicate:
-            raise InputError(
-                f"{where}: two predicates for the pair ({subject}, {target}): {first} and {predicate}. Keep one."
-            )
+            raise InputError(f"two predicates for the pair ({subject}, {target}): {first} and {predicate}. Keep one.")
     return SceneGraph(dict.fromkeys(names), ordered)

@@ -75,6 +75,11 @@ class Manifest(Settings):
     def classes(self) -> list[str]:
         return [*self.entities, STAFF]
 
+    @property
+    def vocabulary(self) -> tuple[list[str], list[str]]:
+        """The names that the numbers in caches and weights stand for."""
+        return list(self.entities), list(self.predicates)
+
     def slot_names(self, staff: int) -> list[str]:
         """Names along the entity axis: the classes that occur once, then `staff` people."""
         return [*self.entities, *map(staff_name, range(staff))]

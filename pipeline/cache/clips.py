@@ -43,7 +43,9 @@ def leading_to(last: SceneId, length: int) -> list[SceneId]:
 class MomentReader:
     """Reads scans, and keeps the first `memory_bytes` of them: under random access, eviction would gain nothing."""
 
-    def __init__(self, cache: Cache, views: Sequence[int], backbone: str | None = None, memory_bytes: float = 0) -> None:
+    def __init__(
+        self, cache: Cache, views: Sequence[int], backbone: str | None = None, memory_bytes: float = 0
+    ) -> None:
         """With the checksum of a frozen `backbone`, its features take the place of the frames."""
         self.cache, self.room_bytes = cache, memory_bytes
         self.kept: dict[SceneId, Moment] = {}

@@ -34,8 +34,8 @@ class Index(BaseModel):
     manifest_file: Path | None
     takes: dict[int, int]
     """The number of scans in each."""
-    source_px: dict[int, tuple[int, int]]
-    """For each take, the calibrated size of the first view."""
+    source_px: dict[int, dict[int, tuple[int, int]]]
+    """The calibrated size of the photos, by take and view."""
     plan: Plan
     latest_text: str | None = None
 

@@ -76,14 +76,18 @@ class Cache:
         """The voxel cloud: positions [N, 3] in metres, and colours [N, 3]."""
         return self.read(POINTS, "points_m", scene).T.astype(float), self.read(POINTS, "colours", scene).T
 
-    def targets(self, split: Split | None) -> Iterator[tuple[SceneId, GraphArrays]]:
-        """The labelled scans of a split, in order."""
-        self.require([TARGETS])
-        for name in self.expected(TARGETS):
+    def frame(self, scene: SceneId, view: int) -> Array:
+        """JPEG bytes."""
+        return self.read(of_view(FRAMES, view), "jpeg", scene)
+
+    def targets(self, split: Split | None, view: int | None = None) -> Iterator[tuple[SceneId, GraphArrays]]:
+        """The labelled scans of a split, in order, with their boxes in `view`, or else in the cache's first."""
+        self.require([stage := of_view(TARGETS, view or self.index.config.prepare.views[0])])
+        for name in self.expected(stage):
             if SceneId.parse(name).take in self.takes(split):
-                tables = [self.block(TARGETS, name).table(array) for array in GraphArrays._fields]
+                tables = [self.block(stage, name).table(array) for array in GraphArrays._fields]
                 rows = zip(self.index.scenes_of(name), map(GraphArrays._make, zip(*tables)))
                 yield from ((scene, arrays) for scene, arrays in rows if arrays.present.any())
 
-    def graphs(self, split: Split | None) -> Graphs:
-        return {scene: to_graph(arrays, self.manifest) for scene, arrays in self.targets(split)}
+    def graphs(self, split: Split | None, view: int | None = None) -> Graphs:
+        return {scene: to_graph(arrays, self.manifest) for scene, arrays in self.targets(split, view)}

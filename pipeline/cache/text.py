@@ -59,4 +59,6 @@ def read_embeddings(cache: Cache, model: str) -> Embeddings:
     if block.record is None or block.record.notes["prompts"] != digest(prompts(cache.manifest)):
         cure = command("embed-text", "--cache", cache.path, *(() if model == LLAVA_MED else ("--model", model)))
         raise InputError(f"The cache {cache.path} has no embeddings of its vocabulary from {model}. Run {cure}.")
-    return Embeddings(block.record.notes["model"], block.table("triplets"), block.table("predicates"), block.record.content)
+    return Embeddings(
+        block.record.notes["model"], block.table("triplets"), block.table("predicates"), block.record.content
+    )

@@ -1,16 +1,20 @@
 """From scores to scene graphs."""
 
+from collections.abc import Iterator
+from itertools import count, groupby
+from typing import NamedTuple
+
 import numpy as np
 from pydantic import BaseModel
 from scipy.optimize import linear_sum_assignment
 
-from ..graphs import Graphs, Relation, SceneGraph, to_box
-from ..manifest import Manifest, class_of
+from ..graphs import Graphs, Relation, SceneGraph, SceneId, to_box
+from ..manifest import Manifest, staff_name
 from ..report.matching import MIN_OVERLAP, overlaps
 from ..sources.cameras import Array
-from .dense import PRESENT, Dense, DenseScene
+from .dense import Dense, DenseScene
 
-THRESHOLD = 0.5
+THRESHOLD = PRESENT = 0.5
 
 
 class Decoding(BaseModel):
@@ -24,7 +28,17 @@ class Decoding(BaseModel):
     gains: dict[str, float] = {}
     """What each of the three added to the validation score when it was tried."""
     source: str = ""
-    """A hash of the weights and data that it was fitted to."""
+    """A hash of the weights that it was fitted to."""
+
+    def describe(self) -> str:
+        used = {
+            "possible": self.possible is not None,
+            "smoothing": self.smoothing > 0,
+            "thresholds": bool(self.thresholds),
+        }
+        titles = {"possible": "possible triplets", "smoothing": "smoothing", "thresholds": "fitted thresholds"}
+        tried = [f"{titles[k]} {'on' if used[k] else 'off'} ({gain:+.3f})" for k, gain in self.gains.items()]
+        return f"Decoding, with each part's gain on validation: {', '.join(tried)}." if tried else "Decoding: plain."
 
     def threshold_array(self, manifest: Manifest) -> Array:
         return np.array([self.thresholds.get(name, THRESHOLD) for name in manifest.predicates])
@@ -44,57 +58,65 @@ def choose(scores: Array, thresholds: Array) -> Array:
     return np.where(margins.max(axis=-1) >= 1, margins.argmax(axis=-1), scores.shape[-1])
 
 
+class Decoded(NamedTuple):
+    graph: SceneGraph
+    names: dict[int, str]
+    """Of the queries that found something."""
+    scores: Array
+    """[E, E, Z] after smoothing, and zero for impossible triplets."""
+    boxes: Array
+
+
 class Decoder:
     """Takes the scans of one take in order. It never looks ahead."""
 
     def __init__(self, decoding: Decoding, manifest: Manifest) -> None:
-        self.manifest, self.smoothing = manifest, decoding.smoothing
+        self.entities, self.predicates = manifest.vocabulary
+        self.smoothing = decoding.smoothing
         self.thresholds, self.allowed = decoding.threshold_array(manifest), decoding.allowed(manifest)
-        self.before: DenseScene | None = None
+        self.before = Decoded(SceneGraph({}, ()), {}, np.zeros(0), np.zeros((0, 4)))
 
-    def _predecessors(self, scene: DenseScene, before: DenseScene) -> Array:
-        """For each query, the one that held the same entity a scan ago, or -1. People are followed by their boxes."""
-        unique = len(self.manifest.entities)
-        source = np.where(before.presence > PRESENT, np.arange(len(scene.presence)), -1)
-        source[unique:] = -1
-        both = np.outer(scene.presence[unique:] > PRESENT, before.presence[unique:] > PRESENT)
-        affinity = overlaps(scene.boxes[unique:], before.boxes[unique:]) * both
-        for now, then in zip(*linear_sum_assignment(affinity, maximize=True)):
-            if affinity[now, then] >= MIN_OVERLAP:
-                source[unique + now] = unique + then
-        return source
+    def _predecessors(self, found: list[int], boxes: Array) -> dict[int, int]:
+        """For each query, the one that held the same entity a scan ago. People are followed by their boxes."""
+        unique, before = len(self.entities), self.before
+        now, then = ([query for query in side if query >= unique] for side in (found, before.names))
+        affinity = overlaps(boxes[now], before.boxes[then])
+        pairs = zip(*linear_sum_assignment(affinity, maximize=True))
+        people = {now[i]: then[j] for i, j in pairs if affinity[i, j] >= MIN_OVERLAP}
+        return {query: query for query in found if query < unique and query in before.names} | people
 
-    def refine(self, scene: DenseScene) -> DenseScene:
-        """Smooths the scores, and zeroes those of impossible triplets."""
-        classes = np.arange(len(scene.presence)).clip(max=len(self.manifest.entities))
+    def _names(self, found: list[int], predecessors: dict[int, int]) -> dict[int, str]:
+        """People keep their number while they are followed. A newcomer takes the lowest free one."""
+        kept = {query: self.before.names[earlier] for query, earlier in predecessors.items()}
+        free = (name for name in map(staff_name, count()) if name not in kept.values())
+        return {q: self.entities[q] if q < len(self.entities) else kept.get(q) or next(free) for q in found}
+
+    def push(self, scene: DenseScene) -> Decoded:
+        found = np.flatnonzero(scene.presence > PRESENT).tolist()
+        predecessors = self._predecessors(found, scene.boxes)
+        classes = np.arange(len(scene.presence)).clip(max=len(self.entities))
         scores = scene.scores.astype(np.float32) * self.allowed[np.ix_(classes, classes)]
-        if self.smoothing and self.before is not None:
-            source = self._predecessors(scene, self.before)
-            weight = self.smoothing * np.outer(source >= 0, source >= 0)[..., None]
-            scores = (1 - weight) * scores + weight * self.before.scores[np.ix_(source, source)]
-        self.before = scene._replace(scores=scores)
-        return self.before
-
-    def push(self, scene: DenseScene) -> SceneGraph:
-        scene, predicates = self.refine(scene), list(self.manifest.predicates)
-        names, chosen = scene.names(self.manifest), choose(scene.scores, self.thresholds)
-        scores = {
-            Relation(names[s], predicates[chosen[s, o]], names[o]): float(scene.scores[s, o, chosen[s, o]])
-            for s, o in np.argwhere(chosen < len(predicates)).tolist()
+        if self.smoothing and predecessors:
+            now, then = (np.ix_(side, side) for side in (list(predecessors), list(predecessors.values())))
+            scores[now] += self.smoothing * (self.before.scores[then] - scores[now])
+        names, chosen = self._names(found, predecessors), choose(scores, self.thresholds)
+        relations = {
+            Relation(names[s], self.predicates[chosen[s, o]], names[o]): float(scores[s, o, chosen[s, o]])
+            for s, o in np.argwhere(chosen < len(self.predicates)).tolist()
             if s != o and s in names and o in names
         }
-        boxes = {name: to_box(scene.boxes[slot]) for slot, name in names.items()}
-        return SceneGraph(boxes, tuple(sorted(scores)), scores)
+        graph = SceneGraph(
+            {name: to_box(scene.boxes[q]) for q, name in names.items()}, tuple(sorted(relations)), relations
+        )
+        self.before = Decoded(graph, names, scores, scene.boxes)
+        return self.before
 
 
-def decoders(dense: Dense, decoding: Decoding, manifest: Manifest) -> dict[int, Decoder]:
-    return {take: Decoder(decoding, manifest) for take in {scene.take for scene in dense}}
+def run_decoders(dense: Dense, decoding: Decoding, manifest: Manifest) -> Iterator[tuple[SceneId, Decoded]]:
+    for _, scenes in groupby(sorted(dense), lambda scene: scene.take):
+        decoder = Decoder(decoding, manifest)
+        yield from ((scene, decoder.push(dense[scene])) for scene in scenes)
 
 
 def decode(dense: Dense, decoding: Decoding, manifest: Manifest) -> Graphs:
-    by_take = decoders(dense, decoding, manifest)
-    return {scene: by_take[scene.take].push(dense[scene]) for scene in sorted(dense)}
-
-
-def class_triplet(relation: Relation) -> tuple[str, str, str]:
-    return class_of(relation.subject), relation.predicate, class_of(relation.object)
+    return {scene: decoded.graph for scene, decoded in run_decoders(dense, decoding, manifest)}

@@ -1,52 +1,71 @@
 """The network's scores before any decision, and `predictions.h5`, which holds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import h5py
 import numpy as np
+from pydantic import BaseModel
 
 from ..files import reading, replacing, require_format
-from ..graphs import SceneId
+from ..graphs import Box, SceneId, to_box
 from ..manifest import Manifest
 from ..sources.cameras import Array
 
 FORMAT = 1
-PRESENT = 0.5
 
 
 class DenseScene(NamedTuple):
     presence: Array
     """[E]"""
     boxes: Array
-    """[E, 4] as fractions of the first view; NaN for no box."""
+    """[E, 4] as fractions of the model's first view; NaN for no box."""
     scores: Array
     """[E, E, Z] subject by object"""
-
-    def names(self, manifest: Manifest) -> dict[int, str]:
-        """The name of each query that found something. Staff are numbered from the left of the picture."""
-        unique, found = len(manifest.entities), np.flatnonzero(self.presence > PRESENT)
-        staff = sorted(found[found >= unique].tolist(), key=lambda slot: np.nan_to_num(self.boxes[slot, 0], nan=2))
-        names = manifest.slot_names(len(staff))
-        return {slot: names[slot] for slot in found[found < unique].tolist()} | dict(zip(staff, names[unique:]))
 
 
 Dense = dict[SceneId, DenseScene]
 
 
-def write_dense(path: Path, dense: Dense, manifest: Manifest, notes: Mapping[str, str | bool]) -> None:
+class Origin(BaseModel):
+    """What a report must know about predictions, wherever their files have been taken."""
+
+    source: str
+    """A hash of the weights and the input."""
+    view: int
+    text_model: str | None
+    simulated: bool
+    """Whether the model was trained on simulated data, or shown it."""
+    trained_on: list[int]
+    tuned_on: list[int]
+
+
+def write_dense(path: Path, dense: Dense, names: Sequence[dict[int, str]], manifest: Manifest, origin: Origin) -> None:
     with replacing(path) as partial, h5py.File(partial, "w") as file:
-        queries = len(next(iter(dense.values())).presence)
-        slots: Sequence[str] = [*manifest.entities, *["staff"] * (queries - len(manifest.entities))]
-        file.attrs.update({"format": FORMAT, "queries": slots, "predicates": list(manifest.predicates), **notes})
-        file["scenes"] = np.array(list(dense))
-        for name, values in zip(DenseScene._fields, zip(*dense.values())):
-            file.create_dataset(name, data=np.stack(values), compression="gzip", compression_opts=1, fletcher32=True)
+        file.attrs.update(
+            {"format": FORMAT, "predicates": list(manifest.predicates), "origin": origin.model_dump_json()}
+        )
+        arrays = dict(zip(DenseScene._fields, map(np.stack, zip(*dense.values()))))
+        queries = range(arrays["presence"].shape[1])
+        arrays["names"] = np.array([[found.get(query, "").encode() for query in queries] for found in names])
+        for name, values in (arrays | {"scenes": np.array(list(dense))}).items():
+            file.create_dataset(name, data=values, compression="gzip", compression_opts=1, fletcher32=True)
 
 
-def read_dense(path: Path) -> tuple[Dense, dict[str, object]]:
+def _read(path: Path, *arrays: str) -> tuple[dict[SceneId, tuple[Array, ...]], Origin]:
     with reading(path, "dense predictions"), h5py.File(path, "r") as file:
         require_format(file.attrs["format"], FORMAT, path)
-        rows = map(DenseScene._make, zip(*(file[name][:] for name in DenseScene._fields)))
-        return dict(zip(map(SceneId._make, file["scenes"][:].tolist()), rows)), dict(file.attrs)
+        rows = zip(map(SceneId._make, file["scenes"][:].tolist()), zip(*(file[name][:] for name in arrays)))
+        return dict(rows), Origin.model_validate_json(file.attrs["origin"])
+
+
+def read_dense(path: Path) -> tuple[Dense, Origin]:
+    rows, origin = _read(path, *DenseScene._fields)
+    return {scene: DenseScene(*row) for scene, row in rows.items()}, origin
+
+
+def read_entities(path: Path) -> tuple[dict[SceneId, dict[str, Box | None]], Origin]:
+    """The entities that were found in each scan, under their names in the official file."""
+    rows, origin = _read(path, "names", "boxes")
+    return {s: {name.decode(): to_box(box) for name, box in zip(*row) if name} for s, row in rows.items()}, origin

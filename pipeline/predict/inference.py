@@ -10,10 +10,13 @@ from ...model.backbone import Backbone
 from ...model.network import TriTempOR
 from ...model.tensors import Moments
 from ..cache.clips import MomentReader, leading_to, stack
-from ..cache.loading import load, to_device
+from ..cache.loading import load, loader_workers, to_device
+from ..cache.reader import Cache, features_stage
+from ..config import Config
 from ..graphs import SceneId
 from ..hardware import autocast
 from ..manifest import Split
+from ..train.pretrained import checksum
 from .dense import DenseScene
 
 CHUNK_SCANS = 32
@@ -73,3 +76,11 @@ def predict_chunks(
     model.eval()
     for chunk, moments in zip(share, load(chunks, share, workers, model.backbone.mean.device)):
         yield from zip(chunks.scenes[chunk], infer(model, moments))
+
+
+def predict_split(model: TriTempOR, cache: Cache, split: Split, config: Config) -> Iterator[tuple[SceneId, DenseScene]]:
+    """From cached features if the cache has this very backbone's, else from the frames."""
+    backbone, views = checksum(model.backbone), config.model.views
+    stored = not any(cache.lacking(features_stage(backbone, view)) for view in views)
+    chunks = SplitChunks(MomentReader(cache, views, backbone if stored else None), split, model.window)
+    return predict_chunks(model, chunks, range(len(chunks)), loader_workers(config.machine, model.backbone.mean.device))

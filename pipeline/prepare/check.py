@@ -19,7 +19,7 @@ from ..sources.recording import Scan
 from .geometry import check_geometry, sample
 from .job import Job
 from .plan import plan_blocks
-from .targets import box_source, boxed_graph, inspect_annotations
+from .targets import box_source, boxed_graph, inspect_annotations, outlines
 from .worker import BlockTask, build_block
 
 READERS = 8
@@ -41,16 +41,23 @@ def _inspect(scan: Scan, views: Sequence[int]) -> list[str]:
     return problems.errors
 
 
+def check_files(scans: Sequence[Scan], views: Sequence[int], problems: Problems) -> None:
+    with ThreadPoolExecutor(READERS) as pool:
+        inspected = pool.map(partial(_inspect, views=views), scans)
+        for faults in tqdm(inspected, total=len(scans), desc="check", unit="scan", disable=None):
+            problems.errors += [line for fault in faults for line in fault.splitlines()]
+
+
 def _box_table(dataset: Dataset, view: int) -> Iterator[str]:
     manifest = dataset.manifest
     sources: dict[str, Counter[str]] = {name: Counter() for name in manifest.classes}
     for scan in dataset.scans():
         for name in scan.graph.entities if scan.graph else ():
-            sources[class_of(name)][box_source(scan, name, view, manifest) or "nothing"] += 1
+            sources[class_of(name)][box_source(scan, name, manifest) or "nothing"] += 1
     tried: dict[str, list[bool]] = {name: [] for name in manifest.classes}
     for scan in (scan for scans in dataset.takes.values() for scan in sample(scans) if view in scan.cameras):
         with Problems().collect():
-            graph = boxed_graph(scan, cache(scan.cloud.read), view, manifest)
+            graph = boxed_graph(scan, outlines(scan, cache(scan.cloud.read), manifest), view)
             for name, box in graph.entities.items() if graph else ():
                 tried[class_of(name)].append(box is not None)
     yield f"Boxes in view {view}. An entity without one still trains."
@@ -81,12 +88,11 @@ def check_data(job: Job, trust_geometry: bool = False) -> tuple[Problems, list[s
     problems, settings = Problems(), job.config.prepare
     dataset = job.open(problems)
     scans = list(dataset.scans())
-    with ThreadPoolExecutor(READERS) as pool:
-        inspected = pool.map(partial(_inspect, views=settings.views), scans)
-        for faults in tqdm(inspected, total=len(scans), desc="check", unit="scan", disable=None):
-            problems.errors += [line for fault in faults for line in fault.splitlines()]
+    check_files(scans, settings.views, problems)
     for take in [] if trust_geometry else dataset.takes.values():
-        check_geometry(take, [v for v in settings.views if all(_usable(s, [v]) for s in take)], dataset.manifest, problems)
+        check_geometry(
+            take, [v for v in settings.views if all(_usable(s, [v]) for s in take)], dataset.manifest, problems
+        )
     kind = "Simulated data" if dataset.manifest.simulated else dataset.manifest.name
     summary = [f"{kind} in {dataset.root}: {len(scans):,} scans in takes {list(dataset.takes)}."]
     summary += _box_table(dataset, settings.views[0])

@@ -80,8 +80,13 @@ def _findings(scan: Scan, views: Sequence[int], manifest: Manifest) -> list[Find
     try:
         points_m, colours = scan.cloud.read()
         kept = np.flatnonzero(np.isfinite(points_m).all(axis=1))[:: len(points_m) // 60_000 + 1]
-        cloud, poses = Cloud(points_m[kept], colours[kept]), read_poses(scan.poses, manifest.patient) if scan.poses else {}
-        return [*_room(cloud.points_m), *_people(poses, cloud.points_m), *_photos(scan, cloud, views)] if len(kept) else []
+        cloud, poses = (
+            Cloud(points_m[kept], colours[kept]),
+            read_poses(scan.poses, manifest.patient) if scan.poses else {},
+        )
+        return (
+            [*_room(cloud.points_m), *_people(poses, cloud.points_m), *_photos(scan, cloud, views)] if len(kept) else []
+        )
     except InputError:
         return []  # Bad files are named by whatever reads them all.
 

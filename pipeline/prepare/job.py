@@ -34,7 +34,9 @@ class Job:
         if index and (data is None or data.resolve() == index.data.resolve()):
             data, labels, manifest = index.data, labels or index.labels, manifest or index.manifest_file
         settings = load_config(config, overrides, index.config if index else None)
-        return cls((data or DEFAULT_DATA).absolute(), labels and labels.absolute(), manifest and manifest.absolute(), settings)
+        return cls(
+            (data or DEFAULT_DATA).absolute(), labels and labels.absolute(), manifest and manifest.absolute(), settings
+        )
 
     def open(self, problems: Problems, labels_required: bool = True) -> Dataset:
         """Reads the lists, calibration and labels, and opens no photo or cloud."""

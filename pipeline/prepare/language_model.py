@@ -25,7 +25,9 @@ def _architecture(model: str, revision: str | None) -> tuple[Any, Any, dict[str,
     settings, _ = transformers.PreTrainedConfig.get_config_dict(model, revision=revision)
     kind = settings.get("model_type")
     if "delta" in Path(model).name.lower():
-        raise InputError(f"{model} looks like an unmerged delta, whose values mean nothing. Merge it with its base first.")
+        raise InputError(
+            f"{model} looks like an unmerged delta, whose values mean nothing. Merge it with its base first."
+        )
     if kind == "llava_mistral":
         # The Auto classes do not know this type. It is a Mistral with extra keys for the vision side.
         tower = {key: value for key, value in settings.items() if key not in ("model_type", "architectures")}

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
 from ..config import PrepareSettings
 from ..files import digest
-from ..manifest import Manifest
+from ..manifest import instance_of
 from ..sources.clouds import CloudFile
 from ..sources.dataset import Dataset
 from ..sources.recording import Scan
@@ -25,11 +25,6 @@ class BlockPlan:
     @property
     def name(self) -> str:
         return str(self.scans[0].id)
-
-
-def _vocabulary(manifest: Manifest) -> object:
-    instances = [(name, entity.instance) for name, entity in manifest.entities.items()]
-    return instances, list(manifest.predicates), manifest.patient, manifest.staff.first_instance
 
 
 def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:
@@ -52,17 +47,19 @@ def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPl
         located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
         return scan.graph.entities, scan.graph.relations, located
 
+    manifest = dataset.manifest
+    vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
     for take in dataset.takes.values():
         cameras = {view: take[0].cameras[view].model_dump() for view in settings.views}
         for start in range(0, len(take), settings.block_scans):
             scans = take[start : start + settings.block_scans]
             lead_in = take[max(0, start - settings.points.span + 1) : start]
             points = digest(settings.points.model_dump(), len(lead_in), [cloud(scan) for scan in lead_in + scans])
-            labels = [target(scan) for scan in scans]
-            stages = {POINTS: points, TARGETS: digest(_vocabulary(dataset.manifest), cameras[settings.views[0]], labels)}
+            labels, stages = digest(vocabulary, [target(scan) for scan in scans]), {POINTS: points}
             for view in settings.views:
                 photos = [stamp(scan.photos[view]) for scan in scans]
                 stages[of_view(FRAMES, view)] = digest(settings.frames.model_dump(), photos)
                 stages[of_view(PROJECTIONS, view)] = digest(points, cameras[view])
+                stages[of_view(TARGETS, view)] = digest(labels, cameras[view])
             yield BlockPlan(scans, lead_in, stages)
         stamp.cache_clear()

@@ -42,7 +42,9 @@ def voxelise(cloud: Cloud, voxel_m: float) -> Cloud:
     means_m = np.asarray(sparse.points)
     cells = np.rint((means_m - corner) / voxel_m).astype(np.int64)
     order = np.argsort(cells @ [1 << 20, 1 << 40, 1])[1:]
-    return Cloud(means_m.take(order, 0).astype(np.float32), np.asarray(sparse.colors).take(order, 0).round().astype(np.uint8))
+    return Cloud(
+        means_m.take(order, 0).astype(np.float32), np.asarray(sparse.colors).take(order, 0).round().astype(np.uint8)
+    )
 
 
 def farthest_points(points_m: Array, count: int) -> Array:
@@ -97,7 +99,10 @@ class AnchorTracker:
     def _patches(self, anchors_m: Array, then: _Searchable) -> Array:
         near = _nearest(then.tree, anchors_m, self.settings.neighbours)
         offsets = (then.standing.points_m.take(near, 0) - anchors_m[:, None]) * (3 / self.settings.voxel_m)
-        channels = [offsets.round().clip(-127, 127).astype(np.int8), (then.standing.colours.take(near, 0) >> 2).view(np.int8)]
+        channels = [
+            offsets.round().clip(-127, 127).astype(np.int8),
+            (then.standing.colours.take(near, 0) >> 2).view(np.int8),
+        ]
         return np.concatenate(channels, axis=2).transpose(2, 0, 1)
 
 

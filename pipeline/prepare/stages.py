@@ -41,7 +41,6 @@ def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> 
     for block in blocks:
         for stage, fingerprint in block.fingerprints.items():
             plan.setdefault(stage, {})[block.name] = fingerprint
-    first_view = job.config.prepare.views[0]
     return Index(
         config=job.config,
         manifest=dataset.manifest,
@@ -49,13 +48,17 @@ def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> 
         labels=job.labels,
         manifest_file=job.manifest,
         takes={take: len(scans) for take, scans in dataset.takes.items()},
-        source_px={take: scans[0].cameras[first_view].size_px for take, scans in dataset.takes.items()},
+        source_px={
+            take: {view: c.size_px for view, c in scans[0].cameras.items()} for take, scans in dataset.takes.items()
+        },
         plan=plan,
         latest_text=read_index(cache).latest_text if has_index(cache) else None,
     )
 
 
-def _tasks(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path, stages: Collection[str]) -> list[BlockTask]:
+def _tasks(
+    job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path, stages: Collection[str]
+) -> list[BlockTask]:
     tasks = []
     for block in blocks:
         lacking = tuple(

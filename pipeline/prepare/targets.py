@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -22,11 +22,11 @@ CLUMP_CELL_M = 0.12
 SAMPLE_POINTS = 60_000
 
 
-def box_source(scan: Scan, name: str, view: int, manifest: Manifest) -> Source | None:
+def box_source(scan: Scan, name: str, manifest: Manifest) -> Source | None:
     """Where an entity's box will come from, going by which files there are."""
     person = is_staff(name) or name == manifest.patient
     if scan.boxes_view is not None:
-        return "the layout's boxes" if scan.boxes_view == view and scan.graph and scan.graph.entities[name] else None
+        return "the layout's boxes" if scan.graph and scan.graph.entities[name] else None
     if person and scan.poses:
         return "joints"
     if scan.instances is None or instance_of(name, manifest) is None:
@@ -36,12 +36,13 @@ def box_source(scan: Scan, name: str, view: int, manifest: Manifest) -> Source |
     return None if is_staff(name) else "predicted instance labels"
 
 
-def bounds(points_m: Array, camera: Camera, trim_percent: float = 0.0) -> Box | None:
+def bounds(camera: Camera, points_m: Array, trim_percent: float = 0.0) -> Box | None:
     """The box around the points' pixels, cut to the frame. None if no point is in view."""
-    if not camera.locate(points_m)[1].any():
-        return None
     pixels, in_front = camera.project(points_m)
-    corners = np.percentile(pixels[in_front], [trim_percent, 100 - trim_percent], axis=0) / camera.size_px
+    fractions = pixels[in_front] / camera.size_px
+    if not ((fractions >= 0) & (fractions < 1)).all(axis=1).any():
+        return None
+    corners = np.percentile(fractions, [trim_percent, 100 - trim_percent], axis=0)
     x0, y0, x1, y1 = corners.clip(0, 1).ravel().tolist()
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
 
@@ -69,30 +70,38 @@ def without_strays(points_m: Array) -> Array:
     return np.asarray(points_m[4 * sizes[clumps] >= sizes.max()])
 
 
-def _instance_box(points_m: Array, camera: Camera) -> Box | None:
-    points_m = points_m[:: len(points_m) // 2000 + 1]
-    points_m = points_m[np.isfinite(points_m).all(axis=1)]
-    return bounds(without_strays(points_m), camera, trim_percent=0.5) if len(points_m) >= 5 else None
+class Outline(NamedTuple):
+    """The points that an entity's box is drawn around, in any view."""
+
+    points_m: Array
+    trim_percent: float
 
 
-def boxed_graph(scan: Scan, cloud: Callable[[], Cloud], view: int, manifest: Manifest) -> SceneGraph | None:
-    """The scan's graph with a box for each entity that can have one. Reads the cloud only if it must."""
-    if scan.graph is None:
-        return None
-    sources = {name: box_source(scan, name, view, manifest) for name in scan.graph.entities}
-    boxes = {name: box if sources[name] else None for name, box in scan.graph.entities.items()}
+def outlines(scan: Scan, cloud: Callable[[], Cloud], manifest: Manifest) -> dict[str, Outline]:
+    """For the labelled entities that can be located in the room. Reads the cloud only if it must."""
+    sources = {name: box_source(scan, name, manifest) for name in (scan.graph.entities if scan.graph else ())}
+    found = {}
     if scan.poses and "joints" in sources.values():
         poses = read_poses(scan.poses, manifest.patient)
         sample_m = cloud().points_m[:: len(cloud().points_m) // SAMPLE_POINTS + 1].copy()
-        for name in poses.keys() & boxes.keys():
-            boxes[name] = bounds(poses[name], scan.cameras[view]) if is_embodied(poses[name], sample_m) else None
+        found = {name: Outline(joints_m, 0.0) for name, joints_m in poses.items() if is_embodied(joints_m, sample_m)}
     from_labels = [name for name, source in sources.items() if source and source.endswith("instance labels")]
     if scan.instances and from_labels:
         instances = read_instances(scan.instances, len(cloud().points_m))
         for name in from_labels:
             own = np.flatnonzero(instances == instance_of(name, manifest))
-            boxes[name] = _instance_box(cloud().points_m.take(own, 0), scan.cameras[view])
-    return replace(scan.graph, entities=boxes)
+            points_m = cloud().points_m.take(own[:: len(own) // 2000 + 1], 0)
+            if len(points_m := points_m[np.isfinite(points_m).all(axis=1)]) >= 5:
+                found[name] = Outline(without_strays(points_m), 0.5)
+    return found
+
+
+def boxed_graph(scan: Scan, located: dict[str, Outline], view: int) -> SceneGraph | None:
+    """The scan's graph, with a box in this view for each entity that can have one."""
+    if scan.graph is None or scan.boxes_view == view:
+        return scan.graph
+    boxes = {name: bounds(scan.cameras[view], *outline) for name, outline in located.items()}
+    return replace(scan.graph, entities={name: boxes.get(name) for name in scan.graph.entities})
 
 
 def inspect_annotations(scan: Scan, points: int | None, problems: Problems) -> None:

@@ -22,7 +22,7 @@ from ..sources.recording import Scan
 from .frames import encode_frame, frame_size
 from .plan import BlockPlan
 from .points import AnchorTracker, project_anchors, voxelise
-from .targets import boxed_graph, inspect_annotations
+from .targets import Outline, boxed_graph, inspect_annotations, outlines
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,13 +72,12 @@ class _Builder:
         stored = {"points_m": (np.round(voxels.points_m.T * 256) / 256).astype(np.float16), "colours": voxels.colours.T}
         return stored | self.tracker.push(voxels)._asdict()
 
-    def targets(self, scan: Scan, cloud: Callable[[], Cloud]) -> dict[str, Array]:
+    def targets(self, scan: Scan, located: Callable[[], dict[str, Outline]], view: int) -> dict[str, Array]:
         try:
-            graph = boxed_graph(scan, cloud, self.settings.views[0], self.task.manifest)
+            return to_arrays(boxed_graph(scan, located(), view), self.task.manifest)._asdict()
         except InputError:
             inspect_annotations(scan, None, self.problems)
             raise
-        return to_arrays(graph, self.task.manifest)._asdict()
 
     def lead_in(self, scan: Scan) -> None:
         self.add(POINTS, lambda: self.points(scan, scan.cloud.read()))
@@ -86,10 +85,11 @@ class _Builder:
 
     def read(self, scan: Scan) -> None:
         cloud = cache(scan.cloud.read)
+        located = cache(partial(outlines, scan, cloud, self.task.manifest))
         for view in self.settings.views:
             self.add(of_view(FRAMES, view), partial(self.frame, scan, view))
+            self.add(of_view(TARGETS, view), partial(self.targets, scan, located, view))
         self.add(POINTS, lambda: self.points(scan, cloud()))
-        self.add(TARGETS, lambda: self.targets(scan, cloud))
 
     def project(self, view: int) -> None:
         """From the anchors just found, or else from those in the cache."""

@@ -126,6 +126,8 @@ def match(predicted: SceneGraph, true: SceneGraph, rule: Rule, patient: str | No
 
 def can_match_boxes(predicted: Graphs, truth: Graphs) -> bool:
     """Whether the predictions come with boxes, and every take's true staff do too."""
-    staff = [(scene.take, box) for scene, graph in truth.items() for name, box in graph.entities.items() if is_staff(name)]
+    staff = [
+        (scene.take, box) for scene, graph in truth.items() for name, box in graph.entities.items() if is_staff(name)
+    ]
     drawn = any(box for graph in predicted.values() for box in graph.entities.values())
     return drawn and {take for take, _ in staff} == {take for take, box in staff if box}

@@ -82,7 +82,9 @@ class Scores:
 
     def resampled_f1(self) -> Array:
         """[resample, row], drawing blocks of time. The draws depend on the scans alone, so two methods are paired."""
-        blocks = np.unique([(s.take, s.scan // BLOCK_SCANS) for s in self.scenes], axis=0, return_inverse=True)[1].ravel()
+        blocks = np.unique([(s.take, s.scan // BLOCK_SCANS) for s in self.scenes], axis=0, return_inverse=True)[
+            1
+        ].ravel()
         count = blocks.max() + 1
         tallies = np.zeros((count, len(self.labels), 3))
         np.add.at(tallies, blocks, tally_of(self.confusion))
@@ -150,7 +152,9 @@ def most_frequent(training: Graphs, truth: Graphs) -> Graphs:
         for pair in permutations(graph.entities, 2):
             seen.setdefault(pair, Counter())[labels.get(pair, "none")] += 1
     usual = {pair: max(sorted(counts), key=counts.__getitem__) for pair, counts in seen.items()}
-    relations = [Relation(subject, label, target) for (subject, target), label in sorted(usual.items()) if label != "none"]
+    relations = [
+        Relation(subject, label, target) for (subject, target), label in sorted(usual.items()) if label != "none"
+    ]
     return {
         scene: SceneGraph(graph.entities, tuple(r for r in relations if {r.subject, r.object} <= graph.entities.keys()))
         for scene, graph in truth.items()

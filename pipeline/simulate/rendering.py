@@ -48,7 +48,9 @@ class _Mesh:
         owners = [BACKGROUND if solid.instance is None else solid.instance for solid in solids]
         self.instances = np.repeat(owners, counts).astype(np.int8)
         self.scene: Any = load_open3d().t.geometry.RaycastingScene(nthreads=1)
-        self.scene.add_triangles(triangles.reshape(-1, 3), np.arange(3 * len(triangles), dtype=np.uint32).reshape(-1, 3))
+        self.scene.add_triangles(
+            triangles.reshape(-1, 3), np.arange(3 * len(triangles), dtype=np.uint32).reshape(-1, 3)
+        )
 
     def look(self, camera: Camera) -> tuple[Array, Array, Array]:
         """Colour, depth in metres (0 for no reading) and instance label of each pixel, flattened."""

@@ -48,12 +48,15 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
     raise InputError(f"{data} holds no recordings. Expected {', or '.join(reader.LOOKS_LIKE for reader in readers)}.")
 
 
-def open_dataset(data: Path, problems: Problems, manifest: Manifest | None = None) -> Dataset:
-    """The takes under `data`, with the manifest that is given, else the one beside them, else 4D-OR's."""
+def open_dataset(
+    data: Path, problems: Problems, manifest: Manifest | None = None, default: Manifest | None = None
+) -> Dataset:
+    """The takes under `data`, with the manifest that is given, else the one beside them, else `default`, else 4D-OR's."""
     root, layout = _locate(data.absolute())
     if manifest is None:
         beside = (folder / MANIFEST_FILE for folder in (root, data) if (folder / MANIFEST_FILE).exists())
-        manifest = load_manifest(next(beside, None))
+        file = next(beside, None)
+        manifest = load_manifest(file) if file or default is None else default.model_copy(update={"simulated": False})
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
     return Dataset(root, manifest, dict(sorted(layout.read(root, manifest, problems).items())))
 
@@ -62,7 +65,9 @@ def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> N
     for take, scans in dataset.takes.items():
         for view in views:
             if view not in scans[0].cameras:
-                problems.errors.append(f"Take {take} has no usable calibration for camera {view} (camera{view:02d}.json).")
+                problems.errors.append(
+                    f"Take {take} has no usable calibration for camera {view} (camera{view:02d}.json)."
+                )
             if lacking := [scan.id for scan in scans if view not in scan.photos]:
                 problems.errors.append(f"Take {take}: the timestamp list has no color_{view} for {some(lacking)}.")
 
@@ -78,7 +83,9 @@ def with_labels(dataset: Dataset, labels: Path | None, problems: Problems, requi
         takes[take] = [scan if scan.graph else replace(scan, graph=graphs.get(scan.id)) for scan in scans]
         split, unlabelled = dataset.manifest.split_of(take), [scan.id for scan in takes[take] if not scan.graph]
         if split is None:
-            problems.errors.append(f"Take {take} is in no split of the manifest. Add it to [splits] in a manifest.toml.")
+            problems.errors.append(
+                f"Take {take} is in no split of the manifest. Add it to [splits] in a manifest.toml."
+            )
         elif len(unlabelled) == len(scans) and split != "test":
             lacking[take] = LABEL_FILES[split]
         elif 0 < len(unlabelled) < len(scans):
@@ -87,5 +94,7 @@ def with_labels(dataset: Dataset, labels: Path | None, problems: Problems, requi
             problems.warnings.append(f"Take {take} has {len(scans)} scans, but the labels go on: {some(beyond)}.")
     if lacking and required:
         files = " and ".join(sorted(set(lacking.values())))
-        problems.errors.append(f"No labels for takes {list(lacking)} in {labels or dataset.root}: need {files}. {WHERE_TO_GET}")
+        problems.errors.append(
+            f"No labels for takes {list(lacking)} in {labels or dataset.root}: need {files}. {WHERE_TO_GET}"
+        )
     return replace(dataset, takes=takes)

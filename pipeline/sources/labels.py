@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from ..errors import InputError, Problems
+from ..errors import InputError, Problems, within
 from ..files import read_json, reading
 from ..graphs import Graphs, Relation, SceneGraph, SceneId, checked_graph
 from ..manifest import MAX_STAFF, Manifest, Split, is_staff, staff_name
@@ -43,27 +43,29 @@ class Labels:
     simulated: bool = False
 
 
-def _graph(record: _Record, manifest: Manifest, where: str) -> SceneGraph:
+def _graph(record: _Record, manifest: Manifest) -> SceneGraph:
     objects, rows = record.objects, record.relationships
     if objects is None or rows is None:
-        raise InputError(f"{where}: the record needs both `objects` and `relationships`.")
+        raise InputError("the record needs both `objects` and `relationships`.")
     if unknown := {end for row in rows for end in row[:2]} - objects.keys():
-        raise InputError(f"{where}: a relation refers to object {min(unknown)}, which the scan does not list.")
+        raise InputError(f"a relation refers to object {min(unknown)}, which the scan does not list.")
     if len(set(objects.values())) < len(objects):
-        raise InputError(f"{where}: two objects have the same name.")
+        raise InputError("two objects have the same name.")
     if any(row[0] == row[1] for row in rows):
-        raise InputError(f"{where}: a relation joins an object to itself.")
+        raise InputError("a relation joins an object to itself.")
     if {name for name in objects.values() if is_staff(name)} - set(map(staff_name, range(MAX_STAFF))):
-        raise InputError(f"{where}: staff must be named {staff_name(0)} to {staff_name(MAX_STAFF - 1)}.")
+        raise InputError(f"staff must be named {staff_name(0)} to {staff_name(MAX_STAFF - 1)}.")
     relations = (Relation(objects[subject], name, objects[target]) for subject, target, _, name in rows)
-    return checked_graph(objects.values(), relations, manifest, where)
+    return checked_graph(objects.values(), relations, manifest)
 
 
 def label_files(path: Path) -> list[Path]:
     """`path` if it is a file; else the label files in that folder, or in the `data` folder of a 4D-OR clone."""
     if not path.is_dir():
         return [path]
-    return [folder / name for folder in (path, path / "data") for name in LABEL_FILES.values() if (folder / name).exists()]
+    return [
+        folder / name for folder in (path, path / "data") for name in LABEL_FILES.values() if (folder / name).exists()
+    ]
 
 
 def find_labels(root: Path) -> Path | None:
@@ -84,10 +86,10 @@ def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
                 if not record.objects and not record.relationships:
                     continue
                 scene = SceneId(record.take_idx, record.scan)
-                with problems.collect():
-                    graph = _graph(record, manifest, f"{file}: scan {scene}")
+                with problems.collect(), within(f"{file}: scan {scene}"):
+                    graph = _graph(record, manifest)
                     if labels.graphs.setdefault(scene, graph) != graph:
-                        raise InputError(f"{file}: scan {scene} is labelled twice, in different ways.")
+                        raise InputError("it is labelled twice, in different ways.")
                     labels.roles[scene] = record.human_idx_to_name or {}
     labels.graphs = dict(sorted(labels.graphs.items()))
     return labels

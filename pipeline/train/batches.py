@@ -53,7 +53,10 @@ class TrainingBatches(Dataset[list[Batch]]):
     def __init__(self, reader: MomentReader, config: Config, process: int = 0, processes: int = 1) -> None:
         self.reader, self.config, self.process, self.processes = reader, config, process, processes
         manifest, train, staff = reader.cache.manifest, config.train, config.model.detector.staff_queries
-        self.graphs, self.unlabelled = dict(reader.cache.targets("train")), to_arrays(None, manifest)
+        self.graphs, self.unlabelled = (
+            dict(reader.cache.targets("train", config.model.views[0])),
+            to_arrays(None, manifest),
+        )
         self.unique = len(manifest.entities)
         if not self.graphs:
             takes = list(manifest.splits.get("train", ()))
@@ -91,7 +94,9 @@ class TrainingBatches(Dataset[list[Batch]]):
             clips.append(moments if self.reader.features else augmentation.clip(moments))
             scenes += (own := leading_to(last, samples))
             graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in own]
-        return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries), list(map(str, scenes)))
+        return Batch(
+            stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries), list(map(str, scenes))
+        )
 
     def __getitem__(self, step: int) -> list[Batch]:
         own, parts = self.draw(step)[self.process :: self.processes], self.config.train.accumulate

@@ -50,7 +50,9 @@ def read_progress(path: Path) -> Progress:
         with safe_open(path, "pt") as file:
             return Progress(**json.loads(file.metadata()["progress"]))
     except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Start a new run from its neighbours with --init-from.") from None
+        raise InputError(
+            f"{path} is damaged ({error}). Start a new run from its neighbours with --init-from."
+        ) from None
 
 
 def load_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path) -> None:
@@ -66,7 +68,9 @@ def load_weights(model: nn.Module, source: Path) -> None:
     """From a weights file, a run or an exported model."""
     weights = read_weights(weights_of(source) if source.is_dir() else source)
     found = {name: tensor.shape for name, tensor in weights.items() if not name.startswith(_OPTIMISER)}
-    if unfit := sorted({name for name, _ in found.items() ^ {n: t.shape for n, t in model.state_dict().items()}.items()}):
+    if unfit := sorted(
+        {name for name, _ in found.items() ^ {n: t.shape for n, t in model.state_dict().items()}.items()}
+    ):
         raise InputError(f"The weights in {source} are of another model. They differ in {some(unfit, 3)}.")
     model.load_state_dict({name: weights[name] for name in found})
 

@@ -19,7 +19,7 @@ from ...model.network import TriTempOR
 from ...model.tensors import Moments, Targets
 from ..cache.loading import load, loader_workers, to_device
 from ..errors import InputError
-from ..hardware import autocast
+from ..hardware import autocast, reuse_freed_memory
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_checkpoint, save_checkpoint, save_weights
 from .metrics import Metrics
@@ -60,6 +60,8 @@ class Trainer:
     ) -> None:
         self.run, self.batches, self.progress, self.accelerator = run, batches, progress, accelerator
         self.config, self.device = batches.config, accelerator.device
+        if self.device.type == "cpu":
+            reuse_freed_memory()
         self.model = objective.to(self.device).model
         self.optimiser = build_optimiser(self.model, self.config.train)
         if progress.step:
@@ -81,7 +83,9 @@ class Trainer:
         losses = torch.zeros(4, device=self.device)
         for part in parts:
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.objective):
-                terms = self.objective(to_device(part.moments, self.device), to_device(part.targets, self.device), shared[:3])
+                terms = self.objective(
+                    to_device(part.moments, self.device), to_device(part.targets, self.device), shared[:3]
+                )
                 # Each term is a share of the update's loss. Processes average their gradients, so undo that.
                 accelerator.backward(terms[0] * accelerator.num_processes)
             losses += terms.detach()
@@ -123,7 +127,10 @@ class Trainer:
                 losses, stopped = self.update(parts, asked.is_set())
                 self.metrics.add(losses)
                 step = progress.step = progress.step + 1
-                validating, ending = step % (epoch * train.validate_every) == 0 or step == total, stopped or step == last_step
+                validating, ending = (
+                    step % (epoch * train.validate_every) == 0 or step == total,
+                    stopped or step == last_step,
+                )
                 if validating or ending or step % machine.log_every == 0:
                     values = self.metrics.summarise() | (self.validate() if validating else {})
                     self.metrics.write(step, {"epoch": step / epoch, "learning_rate": rate} | values)

@@ -46,7 +46,9 @@ def _checkpoint(source: str) -> dict[str, Tensor]:
 
 def _fill(module: nn.Module, names: dict[str, str], weights: dict[str, Tensor], source: str) -> None:
     if missing := [theirs for theirs in names.values() if theirs not in weights]:
-        raise InputError(f"{source} lacks {some(missing, 2)}. Expected DETR ResNet-50, or a ResNet-50 as in torchvision.")
+        raise InputError(
+            f"{source} lacks {some(missing, 2)}. Expected DETR ResNet-50, or a ResNet-50 as in torchvision."
+        )
     own = module.state_dict()
     module.load_state_dict({ours: weights[theirs][: len(own[ours])] for ours, theirs in names.items()}, strict=False)
 

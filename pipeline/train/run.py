@@ -6,12 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ..cache.index import has_index, read_index
 from ..config import Config
 from ..errors import InputError, command
 from ..files import read_json, reading, require_format, write_json
 from ..manifest import Manifest
 
 FORMAT = 1
+RUNS = Path("runs")
 RECORD, METRICS, DECODING = "run.json", "metrics.jsonl", "decoding.json"
 BEST, LAST, CHECKPOINT = "best.safetensors", "last.safetensors", "checkpoint.safetensors"
 
@@ -34,7 +36,9 @@ class RunRecord(BaseModel):
 
 def read_run(run: Path) -> RunRecord:
     if not (run / RECORD).exists():
-        raise InputError(f"There is no run in {run}. Name one with --run, or start it with {command('train', '--run', run)}.")
+        raise InputError(
+            f"There is no run in {run}. Name one with --run, or start it with {command('train', '--run', run)}."
+        )
     with reading(run / RECORD, "run record"):
         content = read_json(run / RECORD, "run record")
         require_format(content["format"], FORMAT, run)
@@ -43,6 +47,14 @@ def read_run(run: Path) -> RunRecord:
 
 def write_run(run: Path, record: RunRecord) -> None:
     write_json(run / RECORD, record.model_dump(mode="json"))
+
+
+def default_run(cache: Path | None = None) -> Path:
+    """Where a bare `tritemp train` puts its run; or else the only run there is."""
+    cache = cache or Path("cache")
+    expected = RUNS / (read_index(cache).config.name if has_index(cache) else Config().name)
+    others = [record.parent for record in RUNS.glob(f"*/{RECORD}")]
+    return others[0] if len(others) == 1 and not expected.exists() else expected
 
 
 def weights_of(run: Path) -> Path:

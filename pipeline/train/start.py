@@ -14,7 +14,7 @@ from accelerate.tracking import get_available_trackers
 from ...model.losses import Criterion
 from ...model.network import Parts
 from ..cache.clips import MomentReader
-from ..cache.index import TARGETS
+from ..cache.index import TARGETS, of_view
 from ..cache.loading import loader_workers
 from ..cache.reader import Cache
 from ..cache.text import Embeddings, read_embeddings
@@ -25,9 +25,9 @@ from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
 from .loop import Objective, Trainer
 from .pretrained import checksum, load_pretrained
-from .run import CHECKPOINT, LAST, RECORD, RunRecord, read_run, write_run
+from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
 
-DEFAULT_CACHE, RUNS = Path("cache"), Path("runs")
+DEFAULT_CACHE = Path("cache")
 
 
 class Trained(NamedTuple):
@@ -55,10 +55,9 @@ def _resolve(
 def _check_cache(cache: Cache, config: Config) -> None:
     prepared, again = cache.index.config.prepare, ("prepare", "--cache", cache.path)
     if changed := differences(prepared, config.prepare, "prepare."):
-        raise InputError(f"The cache was made with other settings ({'; '.join(changed)}). Run {command(*again)} with yours.")
-    if config.model.views[0] != prepared.views[0]:
-        cure = command(*again, "--set", f"prepare.views={list(dict.fromkeys(config.model.views + prepared.views))}")
-        raise InputError(f"The cache's boxes are in view {prepared.views[0]}, so model.views must start with it. Run {cure}.")
+        raise InputError(
+            f"The cache was made with other settings ({'; '.join(changed)}). Run {command(*again)} with yours."
+        )
     largest = 0 if config.model.backbone.frozen else max(config.train.augment.short_sides, default=0)
     if largest > prepared.frames.short_side:
         cure = command(*again, "--set", f"prepare.frames.short_side={largest}")
@@ -81,7 +80,9 @@ def _accelerator(run: Path, config: Config) -> Accelerator:
     tracker = config.machine.tracker
     if tracker and tracker not in (available := [str(kind) for kind in get_available_trackers()]):
         raise InputError(f"machine.tracker = {tracker!r} is unknown or not installed. Installed: {available}.")
-    return Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no", log_with=tracker or None, project_dir=run)
+    return Accelerator(
+        cpu=not torch.cuda.is_available(), mixed_precision="no", log_with=tracker or None, project_dir=run
+    )
 
 
 @contextmanager
@@ -97,7 +98,9 @@ def _explaining_memory(config: Config) -> Iterator[None]:
         ) from None
 
 
-def _record(cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, origin: Path | None) -> RunRecord:
+def _record(
+    cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, origin: Path | None
+) -> RunRecord:
     return RunRecord(
         config=config,
         manifest=cache.manifest,
@@ -108,7 +111,8 @@ def _record(cache: Cache, config: Config, text: Embeddings | None, parts: Parts 
         cache_fingerprint="",
         total_steps=0,
         initialised_from=origin,
-        versions={"python": platform.python_version()} | {n: version(n) for n in ("tritemp", "torch", "accelerate", "zarr")},
+        versions={"python": platform.python_version()}
+        | {n: version(n) for n in ("tritemp", "torch", "accelerate", "zarr")},
     )
 
 
@@ -143,7 +147,8 @@ def train(
         _check_resume(run, before, settings)
         if init_from and init_from.resolve() != before.initialised_from:
             raise InputError(f"{run} has started already. --init-from needs a new --run.")
-    fingerprint = opened.fingerprint([*MomentReader(opened, settings.model.views).stages, TARGETS])
+    opened.require([targets := of_view(TARGETS, settings.model.views[0])])
+    fingerprint = opened.fingerprint([*MomentReader(opened, settings.model.views).stages, targets])
     wanted = (before.text_model if before else settings.model.text) or "none"
     text = None if wanted == "none" else read_embeddings(opened, wanted)
     fingerprint = digest(fingerprint, text and text.content)
@@ -152,7 +157,9 @@ def train(
 
     accelerator, resuming = _accelerator(run, settings), (run / CHECKPOINT).exists()
     record = before or _record(opened, settings, text, parts, init_from and init_from.resolve())
-    record = record.model_copy(update={"config": settings, "cache": opened.path.resolve(), "cache_fingerprint": fingerprint})
+    record = record.model_copy(
+        update={"config": settings, "cache": opened.path.resolve(), "cache_fingerprint": fingerprint}
+    )
     objective = _objective(record, text, parts, run / CHECKPOINT if resuming else record.initialised_from)
     backbone = checksum(objective.model.backbone) if settings.model.backbone.frozen else None
     memory_bytes = settings.machine.memory_gb * 1e9 / max(1, loader_workers(settings.machine, accelerator.device))

@@ -14,7 +14,7 @@ from ..report.scores import score
 class Validation:
     def __init__(self, reader: MomentReader, config: Config, accelerator: Accelerator, workers: int) -> None:
         self.chunks, self.manifest = SplitChunks(reader, "val", config.model.window), reader.cache.manifest
-        self.truth, self.workers = reader.cache.graphs("val"), workers
+        self.truth, self.workers = reader.cache.graphs("val", config.model.views[0]), workers
         self.share = range(accelerator.process_index, len(self.chunks), accelerator.num_processes)
 
     def __call__(self, model: TriTempOR) -> dict[str, float]:

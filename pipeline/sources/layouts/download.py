@@ -86,7 +86,9 @@ def _read_take(take: int, folder: Path, manifest: Manifest, problems: Problems) 
         poses = folder / POSES.format(number)
         labelled = next((kind / f"{scene}.npz" for kind in kinds if f"{scene}.npz" in instance_files[kind]), None)
         is_true = labelled is not None and labelled.parent.name == TRUE_INSTANCES
-        scans.append(Scan(scene, cameras, photos, cloud, poses if poses.name in pose_files else None, labelled, is_true))
+        scans.append(
+            Scan(scene, cameras, photos, cloud, poses if poses.name in pose_files else None, labelled, is_true)
+        )
     return scans
 
 

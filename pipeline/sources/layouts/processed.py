@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
-from ...errors import InputError, Problems
+from ...errors import InputError, Problems, within
 from ...files import read_json, reading
 from ...graphs import Box, Relation, SceneGraph, SceneId, checked_graph
 from ...manifest import Manifest, Split
@@ -71,7 +71,8 @@ def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGrap
             triplets = [Relation(names[s], relations.rel_categories[p], names[o]) for s, o, p in rows]
         except IndexError:
             raise InputError(f"{where}: a relation refers to an annotation or predicate that is not listed.") from None
-        graph = checked_graph(names, triplets, manifest, where)
+        with within(where):
+            graph = checked_graph(names, triplets, manifest)
         graphs[image] = SceneGraph(dict(listed[image]) | formless, graph.relations)
     return graphs
 

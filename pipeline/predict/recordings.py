@@ -1,0 +1,62 @@
+"""`tritemp predict --data`: raw, unlabelled takes to scene graphs."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..cluster import allowed_cpus
+from ..errors import Problems, warn
+from ..graphs import Graphs
+from ..manifest import load_manifest
+from ..prepare.check import check_files
+from ..prepare.geometry import check_geometry
+from ..sources.cameras import Array
+from ..sources.clouds import Cloud
+from ..sources.dataset import check_views, open_dataset
+from ..sources.recording import Scan
+from .dense import Dense
+from .outputs import write_predictions
+from .saved import SavedModel
+from .stream import Predictor
+
+
+def _prepared(predictor: Predictor, scans: list[Scan]) -> Iterator[tuple[Array, Cloud]]:
+    readers = min(8, allowed_cpus())
+    with ThreadPoolExecutor(readers) as pool:
+        ahead: deque[Future[tuple[Array, Cloud]]] = deque()
+        for scan in scans:
+            ahead.append(pool.submit(lambda scan: predictor.prepare(scan.photos, scan.cloud.read()), scan))
+            if len(ahead) > readers:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def predict_recordings(
+    saved: SavedModel, data: Path, out: Path, manifest: Path | None = None, trust_geometry: bool = False
+) -> Graphs:
+    """The recordings' manifest gives their units and rig; the vocabulary is the model's."""
+    problems, views = Problems(), saved.config.model.views
+    dataset = open_dataset(data, problems, load_manifest(manifest) if manifest else None, saved.manifest)
+    check_views(dataset, views, problems)
+    problems.raise_errors()
+    takes = {
+        take: [replace(scan, poses=None, instances=None) for scan in scans] for take, scans in dataset.takes.items()
+    }
+    check_files([scan for scans in takes.values() for scan in scans], views, problems)
+    for scans in [] if trust_geometry else takes.values():
+        check_geometry(scans, views, dataset.manifest, problems)
+    warn(*problems.warnings)
+    problems.raise_errors()
+    dense: Dense = {}
+    with tqdm(total=sum(map(len, takes.values())), desc="predict", unit="scan", disable=None) as bar:
+        for scans in takes.values():
+            predictor = Predictor(saved, scans[0].cameras)
+            for scan, prepared in zip(scans, _prepared(predictor, scans)):
+                dense[scan.id] = predictor.score(*prepared)
+                bar.update()
+    origin = saved.origin(str(dataset.root), dataset.manifest.simulated)
+    return write_predictions(out, dense, saved.decoding, saved.manifest, origin)

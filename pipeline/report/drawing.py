@@ -1,0 +1,117 @@
+"""Pictures of views, clouds and scene graphs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..graphs import Box, SceneGraph
+from ..sources.cameras import Array
+from .matching import Renaming
+
+PANEL = (640, 480)
+INK, FAINT, RED, BLUE = "#1c2430", "#b9c0ca", "#d62728", "#1f6fb2"
+COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#7b52ab", "#8c564b", "#17a2b8", "#6b8e23")
+UNNAMED = "CloseTo"
+"""Four relations in five are this one, so it is drawn as a bare line."""
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+def _tag(
+    draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, ink: str, fill: str, size: int, anchor: str
+) -> None:
+    left, top, right, bottom = draw.textbbox(at, text, _font(size), anchor)
+    pad = size // 4
+    draw.rounded_rectangle((left - pad, top - pad, right + pad, bottom + pad), pad, fill)
+    draw.text(at, text, ink, _font(size), anchor)
+
+
+def _titled(image: Image.Image, title: str) -> Image.Image:
+    _tag(ImageDraw.Draw(image), (10, image.height - 10), title, INK, "white", 16, "ld")
+    return image
+
+
+def draw_view(frame: Array, boxes: Mapping[str, Box | None], pixels: Array | None, title: str) -> Image.Image:
+    image = Image.fromarray(frame).resize(PANEL, Image.Resampling.BICUBIC)
+    draw = ImageDraw.Draw(image)
+    for x, y in [] if pixels is None else (pixels[pixels[:, 2] > 0, :2] * PANEL).tolist():
+        draw.rectangle((x - 0.5, y - 0.5, x + 0.5, y + 0.5), "#ffe400")
+    placed = {name: np.multiply(box, PANEL * 2).tolist() for name, box in sorted(boxes.items()) if box}
+    for number, corners in enumerate(placed.values()):
+        draw.rectangle(corners, outline=COLOURS[number % len(COLOURS)], width=2)
+    for number, (name, (x0, y0, _, _)) in enumerate(placed.items()):
+        _tag(draw, (x0 + 3, max(y0 - 3, 13)), name, "white", COLOURS[number % len(COLOURS)], 11, "ls")
+    return _titled(image, title)
+
+
+def draw_cloud(points_m: Array, colours: Array) -> Image.Image:
+    """From above: x to the right and z downwards. Higher points cover lower ones."""
+    low, high = np.percentile(points_m[:, [0, 2]], [0.5, 99.5], axis=0)
+    scale = 0.94 * (np.array(PANEL) / np.maximum(high - low, 1e-3)).min()
+    order = points_m[:, 1].argsort()
+    cells = (((points_m[order][:, [0, 2]] - (low + high) / 2) * scale + np.array(PANEL) / 2) // 3).astype(int)
+    canvas = np.full((PANEL[1] // 3, PANEL[0] // 3, 3), 255, np.uint8)
+    inside = ((cells >= 0) & (cells < canvas.shape[1::-1])).all(axis=1)
+    canvas[cells[inside, 1], cells[inside, 0]] = colours[order][inside]
+    title = "cloud from above, {:.1f} x {:.1f} m".format(*(high - low))
+    return _titled(Image.fromarray(canvas).resize(PANEL, Image.Resampling.NEAREST), title)
+
+
+def renamed(predicted: SceneGraph, renaming: Renaming) -> SceneGraph:
+    """The prediction under the true entities' names. One that stands for none of them gets a question mark."""
+    names = {name: renaming.get(name, f"{name}?") for name in predicted.entities}
+    relations = tuple(r._replace(subject=names[r.subject], object=names[r.object]) for r in predicted.relations)
+    return SceneGraph({names[name]: box for name, box in predicted.entities.items()}, relations)
+
+
+def _arrow(draw: ImageDraw.ImageDraw, start: Array, end: Array, colour: str) -> None:
+    along = (end - start) / max(np.linalg.norm(end - start), 1)
+    across, tip = np.array([-along[1], along[0]]), start + 0.78 * (end - start)
+    draw.line([*(start + 5 * across), *(end + 5 * across)], colour, 4)
+    corners = [tip + 5 * across, tip - 26 * along + 16 * across, tip - 26 * along - 6 * across]
+    draw.polygon([tuple(corner) for corner in corners], colour)
+
+
+def draw_graph(
+    graph: SceneGraph, title: str, truth: SceneGraph | None = None, nodes: Sequence[str] = ()
+) -> Image.Image:
+    """Against a `truth`, whatever differs from it is red."""
+    image = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")
+    draw, nodes = ImageDraw.Draw(image), nodes or sorted(graph.entities)
+    angles = {name: 2 * math.pi * (number + 0.25) / len(nodes) for number, name in enumerate(nodes)}
+    at = {name: np.array([640 + 480 * math.sin(angle), 450 - 390 * math.cos(angle)]) for name, angle in angles.items()}
+    shown, true = graph.by_pair(), (truth or graph).by_pair()
+    labels = []
+    for pair in sorted(shown.keys() | true.keys(), key=lambda pair: (shown.get(pair) != UNNAMED, pair)):
+        start, end, wrong = at[pair[0]], at[pair[1]], shown.get(pair) != true.get(pair)
+        if shown.get(pair) == UNNAMED and not wrong:
+            draw.line([*start, *end], FAINT, 3)
+        else:
+            _arrow(draw, start, end, RED if wrong else BLUE)
+            labels.append(
+                (start + 0.38 * (end - start), shown.get(pair) or f"missed {true[pair]}", RED if wrong else BLUE)
+            )
+    for (x, y), text, colour in labels:
+        _tag(draw, (x, y), text, colour, "white", 26, "mm")
+    for name, (x, y) in at.items():
+        _tag(draw, (x, y), name, *(("white", INK) if name in graph.entities else (INK, "#e8ebef")), 26, "mm")
+    return _titled(image.reduce(2), f"{title} (grey lines: {UNNAMED})")
+
+
+def draw_comparison(predicted: SceneGraph, truth: SceneGraph) -> list[Image.Image]:
+    """`predicted` must be `renamed`."""
+    nodes = sorted({*predicted.entities, *truth.entities})
+    return [draw_graph(truth, "true", nodes=nodes), draw_graph(predicted, "predicted, errors in red", truth, nodes)]
+
+
+def sheet(panels: Sequence[Image.Image], columns: int) -> Image.Image:
+    image = Image.new("RGB", (columns * PANEL[0], math.ceil(len(panels) / columns) * PANEL[1]), "white")
+    for number, panel in enumerate(panels):
+        image.paste(panel, (number % columns * PANEL[0], number // columns * PANEL[1]))
+    return image
