@@ -38,7 +38,7 @@ class KnowledgeTransfer(nn.Module):
     def forward(self, pairs: Tensor, maps: list[Tensor]) -> tuple[Tensor, Tensor | None]:
         """Bi-modal pairs [N, E, E, C] and each view's map to logits [N, E, E, Z] and the aligned features."""
         aligned = None if self.align is None else self.align(pairs)
-        # The textual part is the model's own estimate of the triplet's embedding. The true one would give the answer away.
+        # The textual part is the model's own estimate. The true triplet's embedding would give the answer away.
         x = (pairs if aligned is None else pairs + self.textual(aligned)).flatten(1, 2)
         _, height, width, channels = maps[0].shape
         values = torch.cat([view.flatten(1, 2) for view in maps], dim=1)

@@ -1,13 +1,13 @@
 """Runs independent tasks on Dask: local workers, or a cluster that the user names."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from tqdm import tqdm
 
+from .allowance import allowed_workers
 from .errors import InputError
 
 if TYPE_CHECKING:
@@ -15,21 +15,7 @@ if TYPE_CHECKING:
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-WORKER_BYTES = 1500 * 2**20
 LOOPBACK = "127.0.0.1"
-
-
-def allowed_cpus() -> int:
-    """The cores of this job, not of the machine: affinity, cgroup quota and SLURM's grant all count."""
-    from dask.system import cpu_count
-
-    return min(int(cpu_count()), int(os.environ.get("SLURM_CPUS_PER_TASK", 2**16)))
-
-
-def allowed_workers() -> int:
-    from distributed.system import memory_limit
-
-    return max(1, min(allowed_cpus(), int(memory_limit()) // WORKER_BYTES))
 
 
 @contextmanager

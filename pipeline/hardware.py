@@ -1,8 +1,5 @@
 """The device, and the precision that suits it."""
 
-import ctypes
-import platform
-
 import torch
 
 
@@ -20,11 +17,3 @@ def has_bf16(device: torch.device) -> bool:
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
-
-
-def reuse_freed_memory() -> None:
-    """Stops glibc from handing each large tensor back to the kernel. Faulting it in again takes a sixth of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for option in trim_threshold, mmap_threshold:
-            ctypes.CDLL(None).mallopt(option, 2**30)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...model.tensors import Moments
+from ...model.tensors import Moments, Targets
 from ..errors import command
 from ..graphs import SceneId
 from ..sources.cameras import Array
 from ..sources.images import decode_photo
 from .index import FRAMES, POINTS, PROJECTIONS, of_view
 from .reader import Cache, features_stage
+from .targets import GraphArrays
 
 
 class Moment(NamedTuple):
@@ -33,6 +34,16 @@ def stack(clips: Sequence[Sequence[Moment]]) -> Moments:
     flat, shape = [moment for clip in clips for moment in clip], (len(clips), len(clips[0]))
     views = torch.from_numpy(np.stack([view for moment in flat for view in moment.views])).unflatten(0, (*shape, -1))
     return Moments(views, *(torch.from_numpy(np.stack(field)).unflatten(0, shape) for field in list(zip(*flat))[1:]))
+
+
+def to_targets(graphs: Sequence[GraphArrays], unique: int, staff: int) -> Targets:
+    """Moves the staff who are present to the front, and cuts the entity axis to the number of queries."""
+    present, boxes, predicates = (torch.from_numpy(np.stack(field)) for field in zip(*graphs))
+    people = unique + (~present[:, unique:]).byte().argsort(dim=1, stable=True)[:, :staff]
+    order = torch.cat([torch.arange(unique).expand(len(graphs), -1), people], dim=1)
+    boxes = boxes.take_along_dim(order[..., None], 1)
+    predicates = predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+    return Targets(present.gather(1, order), ~boxes[..., 0].isnan(), boxes.nan_to_num(), predicates.long())
 
 
 def leading_to(last: SceneId, length: int) -> list[SceneId]:

@@ -8,7 +8,7 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ..cluster import allowed_cpus
+from ..allowance import allowed_cpus
 from ..config import MachineSettings
 from ..errors import InputError
 

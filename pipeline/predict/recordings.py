@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..cluster import allowed_cpus
+from ..allowance import allowed_cpus
 from ..errors import Problems, warn
 from ..graphs import Graphs
 from ..manifest import load_manifest

@@ -34,7 +34,7 @@ class Predictor:
         cameras: Mapping[int, Camera | Path | str] | None = None,
         parts: Parts | None = None,
     ) -> None:
-        """`model` is a run or an exported folder. `cameras` are calibration files by view; by default, its manifest's rig."""
+        """`model` is a run or an exported folder. `cameras` are calibration files by view; else the rig."""
         self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), parts=parts)
         self.settings, self.views = self.saved.config.prepare, self.saved.config.model.views
         given = self.saved.manifest.rig if cameras is None else cameras

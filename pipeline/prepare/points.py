@@ -28,7 +28,7 @@ class Neighbourhoods(NamedTuple):
 def voxelise(cloud: Cloud, voxel_m: float) -> Cloud:
     """The mean position and colour of each occupied voxel, in grid order. Drops NaN points and outliers."""
     points_m, colours = cloud
-    if not np.abs(points_m).max(initial=0) < REACH_M:
+    if not -REACH_M < points_m.min(initial=0) <= points_m.max(initial=0) < REACH_M:
         kept = (np.abs(points_m) < REACH_M).all(axis=1)
         points_m, colours = points_m[kept], colours[kept]
     if not len(points_m):

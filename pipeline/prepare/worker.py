@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ..allowance import reuse_freed_memory
 from ..cache.blocks import Block, write_block
 from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
 from ..cache.targets import to_arrays
@@ -68,8 +69,9 @@ class _Builder:
 
     def points(self, scan: Scan, cloud: Cloud) -> dict[str, Array]:
         voxels = scan_voxels(scan, cloud, self.settings.points.voxel_m)
-        # Steps of 4 mm are far finer than a voxel, and compress much better than full precision.
-        stored = {"points_m": (np.round(voxels.points_m.T * 256) / 256).astype(np.float16), "colours": voxels.colours.T}
+        # The stored cloud is for looking at. Steps of 8 mm and 64 shades are enough, and compress far better.
+        points_m = (np.round(voxels.points_m.T * 128) / 128).astype(np.float16)
+        stored = {"points_m": points_m, "colours": voxels.colours.T & 0b11111100}
         return stored | self.tracker.push(voxels)._asdict()
 
     def targets(self, scan: Scan, located: Callable[[], dict[str, Outline]], view: int) -> dict[str, Array]:
@@ -107,6 +109,7 @@ def build_block(task: BlockTask) -> list[str]:
     if not (task.cache / task.stages[0]).is_dir():
         raise InputError(f"A worker cannot see {task.cache}. Workers need the data and the cache at the same paths.")
     cv2.setNumThreads(0)
+    reuse_freed_memory()
     builder, plan = _Builder(task), task.plan
     for scan in plan.lead_in:
         builder.lead_in(scan)

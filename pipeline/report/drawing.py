@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..graphs import Box, SceneGraph
+from ..manifest import is_staff
 from ..sources.cameras import Array
 from .matching import Renaming
 
@@ -42,11 +44,14 @@ def draw_view(frame: Array, boxes: Mapping[str, Box | None], pixels: Array | Non
     draw = ImageDraw.Draw(image)
     for x, y in [] if pixels is None else (pixels[pixels[:, 2] > 0, :2] * PANEL).tolist():
         draw.rectangle((x - 0.5, y - 0.5, x + 0.5, y + 0.5), "#ffe400")
-    placed = {name: np.multiply(box, PANEL * 2).tolist() for name, box in sorted(boxes.items()) if box}
-    for number, corners in enumerate(placed.values()):
-        draw.rectangle(corners, outline=COLOURS[number % len(COLOURS)], width=2)
-    for number, (name, (x0, y0, _, _)) in enumerate(placed.items()):
-        _tag(draw, (x0 + 3, max(y0 - 3, 13)), name, "white", COLOURS[number % len(COLOURS)], 11, "ls")
+    colours = dict(zip(sorted(boxes), cycle(COLOURS)))
+    placed = {name: np.multiply(box, PANEL * 2).tolist() for name, box in boxes.items() if box}
+    for name, corners in placed.items():
+        draw.rectangle(corners, outline=colours[name], width=2)
+    for name, (x0, y0, _, y1) in placed.items():
+        # People's tags go at their feet, clear of the furniture's.
+        at = x0 + 3, min(y1 + 12, PANEL[1] - 4) if is_staff(name) else max(y0 - 3, 13)
+        _tag(draw, at, name, "white", colours[name], 11, "ls")
     return _titled(image, title)
 
 

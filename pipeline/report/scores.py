@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..graphs import Graphs, Relation, SceneGraph, SceneId
 from ..manifest import Manifest, is_staff
 from ..sources.cameras import Array
@@ -118,6 +118,8 @@ class Scores:
 
 def score(predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | None = None) -> Scores:
     """Scores every scan of `truth`. One that `predicted` lacks counts as a graph without relations."""
+    if rule not in (None, *get_args(Rule)):
+        raise InputError(f"There is no matching rule {rule!r}. {suggestion(str(rule), get_args(Rule))}")
     boxed = can_match_boxes(predicted, truth)
     if rule == "boxes" and not boxed:
         raise InputError(

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
+from pypcd4 import PointCloud
 
 from ..errors import InputError, Problems
 from ..files import reading
@@ -48,7 +49,11 @@ class CloudFile:
         return [self.path]
 
     def inspect(self) -> int:
-        """The number of points. Checks the length too, since Open3D reads a cut file without complaint."""
+        """The number of points."""
+        return self._header()[0]
+
+    def _header(self) -> tuple[int, str]:
+        """The number of points and their encoding. Checks the length: Open3D reads a cut file without complaint."""
         with reading(self.path, "PCD"), self.path.open("rb") as file:
             header: dict[str, list[str]] = {}
             for _ in range(64):
@@ -74,15 +79,28 @@ class CloudFile:
                 whole = left >= needed
             if not whole:
                 raise ValueError("it is cut short")
-            return count
+            return count, form
 
     def read(self) -> Cloud:
-        count = self.inspect()
+        count, form = self._header()
+        positions, colours = self._decompress() if form == "binary_compressed" else self._parse(count)
+        return Cloud(np.divide(positions, self.units_per_metre, dtype=np.float32), colours)
+
+    def _decompress(self) -> tuple[Array, Array]:
+        """pypcd4 is five times quicker than Open3D at this encoding, which is 4D-OR's."""
+        with reading(self.path, "PCD"):
+            try:
+                fields = PointCloud.from_path(self.path).pc_data
+            except (RuntimeError, TypeError):
+                raise ValueError("its data is damaged") from None
+            bgra = fields["rgb" if "rgb" in (fields.dtype.names or ()) else "rgba"].copy().view(np.uint8).reshape(-1, 4)
+            return np.column_stack([fields[axis] for axis in "xyz"]), np.column_stack([bgra[:, i] for i in (2, 1, 0)])
+
+    def _parse(self, count: int) -> tuple[Array, Array]:
         cloud = load_open3d().t.io.read_point_cloud(str(self.path), format="pcd")
         if "colors" not in cloud.point or len(cloud.point.positions) != count:
             raise InputError(f"{self.path}: cannot read the PCD: its data is damaged.")
-        points_m = cloud.point.positions.numpy() / np.float32(self.units_per_metre)
-        return Cloud(points_m.astype(np.float32, copy=False), cloud.point.colors.numpy())
+        return cloud.point.positions.numpy(), cloud.point.colors.numpy()
 
 
 class DepthView(NamedTuple):

@@ -51,7 +51,7 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
 def open_dataset(
     data: Path, problems: Problems, manifest: Manifest | None = None, default: Manifest | None = None
 ) -> Dataset:
-    """The takes under `data`, with the manifest that is given, else the one beside them, else `default`, else 4D-OR's."""
+    """The takes under `data`, with the manifest given, else the one beside them, else `default`, else 4D-OR's."""
     root, layout = _locate(data.absolute())
     if manifest is None:
         beside = (folder / MANIFEST_FILE for folder in (root, data) if (folder / MANIFEST_FILE).exists())

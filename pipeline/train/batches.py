@@ -6,11 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch.utils.data import Dataset
 
 from ...model.tensors import Moments, Targets
-from ..cache.clips import MomentReader, leading_to, stack
+from ..cache.clips import MomentReader, leading_to, stack, to_targets
 from ..cache.targets import NONE, GraphArrays, to_arrays
 from ..config import Config
 from ..errors import InputError
@@ -23,16 +22,6 @@ class Batch(NamedTuple):
     moments: Moments
     targets: Targets
     scenes: list[str]
-
-
-def to_targets(graphs: Sequence[GraphArrays], unique: int, staff: int) -> Targets:
-    """Moves the staff who are present to the front, and cuts the entity axis to the number of queries."""
-    present, boxes, predicates = (torch.from_numpy(np.stack(field)) for field in zip(*graphs))
-    people = unique + (~present[:, unique:]).byte().argsort(dim=1, stable=True)[:, :staff]
-    order = torch.cat([torch.arange(unique).expand(len(graphs), -1), people], dim=1)
-    boxes = boxes.take_along_dim(order[..., None], 1)
-    predicates = predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
-    return Targets(present.gather(1, order), ~boxes[..., 0].isnan(), boxes.nan_to_num(), predicates.long())
 
 
 def repeats(graphs: Sequence[GraphArrays], predicates: int, rare_share: float) -> Array:

@@ -17,9 +17,10 @@ from tqdm import tqdm
 from ...model.losses import Criterion, count
 from ...model.network import TriTempOR
 from ...model.tensors import Moments, Targets
+from ..allowance import reuse_freed_memory
 from ..cache.loading import load, loader_workers, to_device
 from ..errors import InputError
-from ..hardware import autocast, reuse_freed_memory
+from ..hardware import autocast
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_checkpoint, save_checkpoint, save_weights
 from .metrics import Metrics

@@ -49,5 +49,5 @@ class Metrics:
     def write(self, step: int, values: dict[str, float]) -> None:
         if self.accelerator.is_main_process:
             with self.path.open("a") as file:
-                file.write(json.dumps({"step": step} | {k: float(f"{v:.6g}") for k, v in values.items()}) + "\n")
+                file.write(json.dumps({"step": step} | {k: round(v, 10) for k, v in values.items()}) + "\n")
             self.accelerator.log(values, step=step)

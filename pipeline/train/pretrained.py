@@ -39,8 +39,8 @@ def _checkpoint(source: str) -> dict[str, Tensor]:
         return read_weights(Path(hf_hub_download(IMAGENET if source == "imagenet" else source, "model.safetensors")))
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
-            f"Cannot fetch the weights {source} ({type(error).__name__}). Without the internet, copy the model's folder "
-            "here and pass --set model.backbone.weights=FOLDER."
+            f"Cannot fetch the weights {source} ({type(error).__name__}). Without the internet, copy the "
+            "model's folder here and pass --set model.backbone.weights=FOLDER."
         ) from None
 
 

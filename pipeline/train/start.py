@@ -132,15 +132,16 @@ def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, 
 
 
 def train(
-    cache: Path | None = None,
-    run: Path | None = None,
+    cache: str | Path | None = None,
+    run: str | Path | None = None,
     config: str | Path | None = None,
     overrides: Sequence[str] = (),
     max_steps: int | None = None,
-    init_from: Path | None = None,
+    init_from: str | Path | None = None,
     parts: Parts | None = None,
 ) -> Trained:
     """Trains until the schedule ends, or the run has taken `max_steps` in all. Called again, it resumes."""
+    cache, run, init_from = (Path(path) if path else None for path in (cache, run, init_from))
     opened, run, settings, before = _resolve(cache, run, config, overrides)
     _check_cache(opened, settings)
     if before:

@@ -1,0 +1,30 @@
+"""The cores and memory that this job may use."""
+
+import ctypes
+import os
+import platform
+
+from joblib import cpu_count
+
+WORKER_BYTES = 1500 * 2**20
+
+
+def allowed_cpus() -> int:
+    """The cores of this job, not of the machine: affinity, cgroup quota and SLURM's grant all count."""
+    cpus = int(cpu_count())
+    return min(cpus, int(os.environ.get("SLURM_CPUS_PER_TASK", cpus)))
+
+
+def allowed_workers() -> int:
+    from distributed.system import memory_limit
+
+    granted = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20
+    return max(1, min(allowed_cpus(), min(granted or 2**62, int(memory_limit())) // WORKER_BYTES))
+
+
+def reuse_freed_memory() -> None:
+    """Stops glibc from handing large arrays back to the kernel. Faulting them in again takes a sixth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in trim_threshold, mmap_threshold:
+            ctypes.CDLL(None).mallopt(option, 2**28)
