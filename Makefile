@@ -45,7 +45,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	mkdir -p $(VENV)/link && ln -sfn "$(CURDIR)" $(VENV)/link/tritemp
 	cd $(VENV)/link && ../bin/mypy --config-file tritemp/pyproject.toml \
-	    tritemp/__init__.py tritemp/cli.py tritemp/model tritemp/pipeline
+	    tritemp/*.py tritemp/model tritemp/pipeline
 
 test: lint
 	$(BIN)/pytest -q

@@ -151,9 +151,10 @@ def embed_text(
     ] = None,
 ) -> None:
     """Embed every triplet and predicate with a language model."""
+    from .pipeline.cache.text import LLAVA_MED
     from .pipeline.prepare import text
 
-    model = model or text.LLAVA_MED
+    model = model or LLAVA_MED
     print(f"{cache} {'now holds' if text.embed_text(cache, model) else 'already holds'} the embeddings of {model}.")
 
 

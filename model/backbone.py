@@ -25,7 +25,7 @@ class FrozenNorm(nn.Module):
 def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
     conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
     nn.init.kaiming_normal_(conv.weight)
-    return conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return conv.to(memory_format=torch.channels_last)
 
 
 def conv_norm(x: Tensor, conv: nn.Module, norm: nn.Module) -> Tensor:

@@ -37,7 +37,7 @@ class EntityDecoder(nn.Module):
     def __init__(self, settings: ModelSettings, unique: int) -> None:
         super().__init__()
         own, width = settings.detector, settings.width
-        sizes = width, settings.heads, settings.feedforward, settings.dropout
+        sizes = width, settings.heads, settings.feedforward, settings.dropout, own.from_peaks
         self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(own.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(own.decoder_layers))
         self.norm, self.box = nn.LayerNorm(width), mlp(width, width, width, 4)
@@ -53,14 +53,15 @@ class EntityDecoder(nn.Module):
         memory = maps.flatten(1, 2)
         for layer in self.encoder:
             memory = layer(memory, positions)
-        x, query_positions, heat, start = self.queries.expand(count, -1, -1), self.query_positions, None, 0.0
+        query_positions: Tensor = self.query_positions
+        x, heat, start = self.queries.expand(count, -1, -1), None, maps.new_zeros(())
         if self.peaks is not None:
             maps, heat, cells = self.peaks(memory.unflatten(1, (height, width)))
             memory = maps.flatten(1, 2)
             x = x + gather(memory, cells) + positions[cells]
             query_positions = 0.1 * query_positions + positions[cells]
             centres = torch.stack([(cells % width + 0.5) / width, (cells // width + 0.5) / height], dim=-1)
-            start = F.pad(centres, (0, 2), value=0.15).logit()  # type: ignore[assignment]
+            start = F.pad(centres, (0, 2), value=0.15).logit()
         keys, layers = memory + positions, []
         for layer in self.decoder:
             layers.append(x := layer(x, query_positions, keys, memory))

@@ -26,6 +26,7 @@ class KnowledgeTransfer(nn.Module):
             DecoderLayer(width, settings.heads, settings.relation.feedforward, settings.dropout)
             for _ in range(settings.relation.layers)
         )
+        self.norm = nn.LayerNorm(width)
         self.to_text = nn.Parameter(torch.randn(text, width) / width**0.5) if text else None
         self.classifier = nn.Linear(text or width, shape.predicates)
         nn.init.constant_(self.classifier.bias, -3.0)
@@ -39,7 +40,9 @@ class KnowledgeTransfer(nn.Module):
         """Bi-modal pairs [N, E, E, C] and each view's map to logits [N, E, E, Z] and the aligned features."""
         aligned = None if self.align is None else self.align(pairs)
         # The textual part is the model's own estimate. The true triplet's embedding would give the answer away.
-        x = (pairs if aligned is None else pairs + self.textual(aligned)).flatten(1, 2)
+        # It is scaled by C / D, or one step of Adam over thousands of channels would drown the other two parts.
+        textual = 0 if aligned is None else self.textual(aligned) * (pairs.shape[-1] / aligned.shape[-1])
+        x = (pairs + textual).flatten(1, 2)
         _, height, width, channels = maps[0].shape
         values = torch.cat([view.flatten(1, 2) for view in maps], dim=1)
         keys = values + (sine_positions(height, width, channels, x.device) + self.views).flatten(0, 1)
@@ -47,4 +50,4 @@ class KnowledgeTransfer(nn.Module):
             x = layer(x, x.new_zeros(()), keys, values)
         # Two linear maps in a row: multiplying them first spares a pass through D channels for every pair.
         weight = self.classifier.weight if self.to_text is None else self.classifier.weight @ self.to_text
-        return F.linear(x, weight, self.classifier.bias).unflatten(1, pairs.shape[1:3]).float(), aligned
+        return F.linear(self.norm(x), weight, self.classifier.bias).unflatten(1, pairs.shape[1:3]).float(), aligned

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -38,32 +39,37 @@ class Attention(nn.Module):
         return attended
 
 
-class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
+class _Layer(nn.Module):
+    """DETR normalises after each residual. Layers that start from scratch do so before, which is far more stable."""
+
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float, norm_first: bool = True) -> None:
         super().__init__()
         self.self_attn, self.self_attn_layer_norm = Attention(width, heads), nn.LayerNorm(width)
         self.fc1, self.fc2 = nn.Linear(width, feedforward), nn.Linear(feedforward, width)
-        self.final_layer_norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
+        self.final_layer_norm, self.dropout, self.norm_first = nn.LayerNorm(width), nn.Dropout(dropout), norm_first
+
+    def residual(self, x: Tensor, norm: nn.Module, branch: Callable[[Tensor], Tensor]) -> Tensor:
+        y: Tensor = x + self.dropout(branch(norm(x))) if self.norm_first else norm(x + self.dropout(branch(x)))
+        return y
 
     def attend_to_self(self, x: Tensor, positions: Tensor) -> Tensor:
-        placed = x + positions
-        x = self.self_attn_layer_norm(x + self.dropout(self.self_attn(placed, placed, x)))
-        return x
+        return self.residual(x, self.self_attn_layer_norm, lambda y: self.self_attn(y + positions, y + positions, y))
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        x = self.final_layer_norm(x + self.dropout(self.fc2(self.fc1(x).relu())))
-        return x
+        return self.residual(x, self.final_layer_norm, lambda y: self.fc2(self.fc1(y).relu()))
 
+
+class EncoderLayer(_Layer):
     def forward(self, x: Tensor, positions: Tensor) -> Tensor:
         return self.feed_forward(self.attend_to_self(x, positions))
 
 
-class DecoderLayer(EncoderLayer):
-    def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
-        super().__init__(width, heads, feedforward, dropout)
+class DecoderLayer(_Layer):
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float, norm_first: bool = True) -> None:
+        super().__init__(width, heads, feedforward, dropout, norm_first)
         self.encoder_attn, self.encoder_attn_layer_norm = Attention(width, heads), nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, positions: Tensor, keys: Tensor, values: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, positions: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         x = self.attend_to_self(x, positions)
-        x = self.encoder_attn_layer_norm(x + self.dropout(self.encoder_attn(x + positions, keys, values)))
+        x = self.residual(x, self.encoder_attn_layer_norm, lambda y: self.encoder_attn(y + positions, keys, values))
         return self.feed_forward(x)

@@ -17,7 +17,7 @@ def _inert(value: object) -> object:
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    texts = {name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")}
+    texts = {str(name): table[name].map(_inert) for name in table.select_dtypes(exclude="number")}
     inert = table.assign(**texts).rename(columns=_inert)
     write_text(path, inert.to_csv(index=False, float_format="%.10g", lineterminator="\n"))
 
@@ -27,5 +27,5 @@ def latex_text(text: str) -> str:
 
 
 def terminal_text(table: pd.DataFrame) -> str:
-    counts = {name: table[name].astype("string").fillna("") for name in table.select_dtypes("Int64")}
+    counts = {str(name): table[name].astype("string").fillna("") for name in table.select_dtypes("Int64")}
     return table.assign(**counts).to_string(index=False, float_format="{:.3f}".format, na_rep="")

@@ -12,7 +12,7 @@ from .index import TEXT
 from .reader import Cache
 
 LLAVA_MED = "microsoft/llava-med-v1.5-mistral-7b"
-_CONSONANT_SOUNDS = ("uni", "use", "usu", "ure", "ute", "uti", "eu", "one")
+_CONSONANT_SOUNDS = ("uni", "use", "usu", "ure", "uri", "uro", "ute", "uti", "eu", "one")
 _VOWEL_SOUNDS = (*"aeiou", "hour", "honest", "x-", "mri")
 
 

@@ -87,7 +87,8 @@ class LanguageModel:
         rows = [tuple(tokens) for tokens in self.tokenizer(list(sentences))["input_ids"]]
         config = self.network.config
         shares_prefixes = config.model_type in ("llama", "mistral")
-        distinct, means = sorted(set(rows)), {}
+        distinct = sorted(set(rows))
+        means: dict[tuple[int, ...], Tensor] = {}
         with tqdm(total=len(distinct), desc="embed", unit="sentence", disable=None) as bar:
             for part in self._by_prefix(distinct) if shares_prefixes else self._by_length(distinct):
                 means |= part

@@ -103,7 +103,7 @@ class AnchorTracker:
             offsets.round().clip(-127, 127).astype(np.int8),
             (then.standing.colours.take(near, 0) >> 2).view(np.int8),
         ]
-        return np.concatenate(channels, axis=2).transpose(2, 0, 1)
+        return np.moveaxis(np.concatenate(channels, axis=2), 2, 0)
 
 
 def project_anchors(anchors_m: Array, camera: Camera) -> Array:

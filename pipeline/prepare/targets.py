@@ -59,9 +59,8 @@ def is_embodied(joints_m: Array, points_m: Array) -> bool:
 
 def without_strays(points_m: Array) -> Array:
     """Keeps the largest clump of points, and any other with at least a quarter as many."""
-    points_m = points_m[(np.abs(points_m - np.median(points_m, axis=0)) < 3).all(axis=1)]
-    if not len(points_m):
-        return points_m
+    from_middle_m = np.abs(points_m - np.quantile(points_m, 0.5, axis=0, method="lower")).max(axis=1)
+    points_m = points_m[from_middle_m <= from_middle_m.min() + 3]
     cells = tuple(((points_m - points_m.min(axis=0)) / CLUMP_CELL_M).astype(int).T)
     occupied = np.zeros([axis.max() + 1 for axis in cells], bool)
     occupied[cells] = True

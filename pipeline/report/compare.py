@@ -66,7 +66,7 @@ def write_comparison(methods: Mapping[str, Sequence[Evaluation]], out: Path, rul
     with owning(out, "comparison", [CSV, LATEX]):
         write_csv(out / CSV, table.assign(match=rule, simulated=simulated, language_model=texts))
         write_text(out / LATEX, latex)
-    shown = terminal_text(table.loc[:, :"difference_high"])  # type: ignore[misc]
+    shown = terminal_text(table.loc[:, :"difference_high"])
     return "\n".join([shown, "", *cautions, f"Wrote {out / CSV} and {out / LATEX}."])
 
 

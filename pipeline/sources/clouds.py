@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
-from pypcd4 import PointCloud
+from pypcd4.pypcd4 import PointCloud
 
 from ..errors import InputError, Problems
 from ..files import reading
@@ -160,7 +160,7 @@ def read_instances(path: Path, points: int | None) -> Array:
                 if dtype.kind not in "iuf" or not 0 < np.prod(shape, dtype=float) <= MAX_POINTS:
                     raise ValueError(f"arr_0 must hold at most {MAX_POINTS:,} numbers, not {shape} of {dtype}")
                 member.seek(0)
-                labels = np.lib.format.read_array(member, allow_pickle=False).ravel()
+                labels: Array = np.lib.format.read_array(member, allow_pickle=False).ravel()
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"the npz is cut or damaged ({error})") from None
         if points is not None and len(labels) != points:

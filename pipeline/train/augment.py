@@ -30,7 +30,8 @@ class Augmentation(NamedTuple):
         """The three adjustments are affine, so one pass over the pixels makes them all."""
         grey = picture[::8, ::8].mean(axis=(0, 1)) @ LUMA
         mixing = self.saturation * np.eye(3) + (1 - self.saturation) * LUMA
-        return self.brightness * np.column_stack([self.contrast * mixing, np.full(3, (1 - self.contrast) * grey)])
+        offset = np.full(3, self.brightness * (1 - self.contrast) * grey)
+        return np.column_stack([self.brightness * self.contrast * mixing, offset])
 
     def clip(self, moments: list[Moment]) -> list[Moment]:
         moments = [moment.decoded(frame_size(self.short_side or 0)) for moment in moments]

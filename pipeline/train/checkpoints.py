@@ -1,10 +1,10 @@
 """Weights and training state, as safetensors. Nothing is pickled, and each file is replaced in one step."""
 
 import json
-from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -55,13 +55,16 @@ def read_progress(path: Path) -> Progress:
         ) from None
 
 
-def load_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path) -> None:
-    tensors, state = read_weights(path), defaultdict(dict)  # type: ignore[var-annotated]
-    for name in [name for name in tensors if name.startswith(_OPTIMISER)]:
-        _, number, key = name.split("/")
-        state[int(number)][key] = tensors.pop(name).clone()
-    model.load_state_dict(tensors)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})
+def load_optimiser(optimiser: Optimizer, path: Path) -> None:
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    state: dict[int, dict[str, Tensor]] = {}
+    for name, tensor in read_weights(path).items():
+        if name.startswith(_OPTIMISER):
+            _, number, key = name.split("/")
+            # Fused AdamW walks memory in order, so a moment must be laid out as its parameter is (channels last).
+            like = parameters[int(number)] if tensor.ndim else tensor
+            state.setdefault(int(number), {})[key] = torch.empty_like(like).copy_(tensor)
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 
 
 def load_weights(model: nn.Module, source: Path) -> None:

@@ -22,7 +22,7 @@ from ..cache.loading import load, loader_workers, to_device
 from ..errors import InputError
 from ..hardware import autocast
 from .batches import Batch, TrainingBatches
-from .checkpoints import Progress, load_checkpoint, save_checkpoint, save_weights
+from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
 from .optimiser import build_optimiser, set_rate
 from .run import BEST, CHECKPOINT, LAST
@@ -66,7 +66,7 @@ class Trainer:
         self.model = objective.to(self.device).model
         self.optimiser = build_optimiser(self.model, self.config.train)
         if progress.step:
-            load_checkpoint(self.model, self.optimiser, run / CHECKPOINT)
+            load_optimiser(self.optimiser, run / CHECKPOINT)
         if self.config.machine.compile:
             objective.compile(dynamic=False, mode="reduce-overhead" if self.device.type == "cuda" else None)
         self.objective = accelerator.prepare(objective)
@@ -119,7 +119,8 @@ class Trainer:
     def fit(self, last_step: int) -> bool:
         """Trains up to `last_step`. Returns whether a signal stopped it."""
         train, machine, progress, total = self.config.train, self.config.machine, self.progress, len(self.batches)
-        epoch, saved, shown, stopped = self.batches.steps_per_epoch, time.monotonic(), {}, False
+        epoch, saved, stopped = self.batches.steps_per_epoch, time.monotonic(), False
+        shown: dict[str, float] = {}
         updates = load(self.batches, range(progress.step, last_step), self.workers, self.device)
         quiet = None if self.accelerator.is_main_process else True
         with _stop_requests() as asked, tqdm(total=total, initial=progress.step, desc="train", disable=quiet) as bar:

@@ -1,0 +1,70 @@
+"""Paths and helpers that the tests share."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from tritemp.cli import main
+from tritemp.pipeline.cache.reader import Cache
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+REAL_LABELS = SHARED / "labels" / "relationships_validation.json"
+TINY = Path(__file__).with_name("tiny.toml")
+TRITEMP = [sys.executable, "-m", "tritemp"]
+needs_real_files = pytest.mark.skipif(not SHARED.is_dir(), reason="the real 4D-OR sample files are not here")
+
+
+def _invoke(words):
+    output, code = io.StringIO(), 0
+    with mock.patch.object(sys, "argv", ["tritemp", *map(str, words)]), contextlib.redirect_stdout(output):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+    return code, output.getvalue()
+
+
+def cli(*words):
+    """Runs a command that must succeed, and returns what it printed."""
+    code, output = _invoke(words)
+    assert not code, code
+    return output
+
+
+def refusal(*words):
+    """Runs a command that must fail with a message, and returns the message."""
+    code, output = _invoke(words)
+    assert isinstance(code, str), f"it ended with {code!r} and printed {output!r}"
+    return code
+
+
+def spawn(*words, **options):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+    return subprocess.Popen([*TRITEMP, *map(str, words)], **options)
+
+
+def sets(*overrides):
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def take_folder(data, take):
+    return data / f"export_holistic_take{take}_processed"
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def contents(cache):
+    """The hash of every prepared block's values."""
+    opened = Cache(cache)
+    return {f"{s}/{b}": opened.block(s, b).record.content for s, blocks in opened.index.plan.items() for b in blocks}

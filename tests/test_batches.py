@@ -1,0 +1,90 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import simplejpeg
+import torch
+from support import TINY
+
+from tritemp.pipeline.cache.clips import MomentReader, leading_to, to_targets
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.cache.targets import to_arrays
+from tritemp.pipeline.config import load_config
+from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
+from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.train.augment import Augmentation
+from tritemp.pipeline.train.batches import TrainingBatches, repeats
+
+MANIFEST = load_manifest()
+
+
+@pytest.fixture
+def reader(cache):
+    return MomentReader(Cache(cache), (1, 6))
+
+
+def test_a_window_holds_the_present_and_the_past_of_one_take():
+    assert leading_to(SceneId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
+    assert leading_to(SceneId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
+
+
+def test_a_batch_holds_its_scans_own_windows_and_labels(reader):
+    batches = TrainingBatches(reader, load_config(TINY, ["train.clip=2", "train.augment.flip=0"]))
+    for batch in (batches[step][0] for step in range(8)):
+        for sample, scene in enumerate(map(SceneId.parse, batch.scenes)):
+            window = batch.moments.anchors_m[sample // 2, sample % 2 :][:3]
+            assert np.array_equal(window, [reader[earlier].anchors_m for earlier in leading_to(scene, 3)])
+            assert batch.targets.present[sample].sum() == len(reader.cache.graphs("train")[scene].entities)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("side", [64, 96])
+def test_boxes_projections_and_pixels_stay_aligned(reader, flip, side):
+    """A white patch is painted at an off-centre box, around an anchor's projection."""
+    picture, moment = np.zeros((96, 128, 3), np.uint8), reader[SceneId(1, 9)]
+    picture[24:48, 16:40] = 255
+    pixels = np.zeros_like(moment.pixels)
+    pixels[:, 0] = 28 / 128, 36 / 96, 1
+    moment = moment._replace(views=[np.frombuffer(simplejpeg.encode_jpeg(picture, 100), np.uint8)] * 2, pixels=pixels)
+    graph = to_arrays(SceneGraph({"Patient": (16 / 128, 24 / 96, 40 / 128, 48 / 96), "instrument": None}, ()), MANIFEST)
+    augmentation = Augmentation(side, flip, 1.1, 0.9, 1.3)
+    boxes = augmentation.graph(graph).boxes
+    assert np.isnan(boxes[5]).all() and (boxes[0, 0] > 0.5) == flip
+    for changed in augmentation.clip([moment] * 3):
+        for view, projected in zip(changed.views, changed.pixels):
+            rows, columns = np.nonzero(view[..., 0] > 128)
+            height, width = view.shape[:2]
+            patch = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / ([width, height] * 2)
+            assert height == side and boxes[0] == pytest.approx(patch, abs=0.012)
+            assert projected[0] == pytest.approx([*(patch[:2] + patch[2:]) / 2, 1], abs=0.012)
+            assert not projected[1:].any()
+
+
+def test_a_still_scene_stays_still_under_augmentation(reader):
+    moment = reader[SceneId(1, 9)]
+    first, _, last = Augmentation(64, True, 1.3, 0.7, 0.6).clip([moment, reader[SceneId(1, 0)], moment])
+    assert np.array_equal(first.views, last.views)
+    assert not np.array_equal(first.views, Augmentation(64, True).clip([moment])[0].views)
+
+
+def test_an_epoch_draws_every_training_scan_once_in_an_order_of_its_own(reader):
+    batches = TrainingBatches(reader, load_config(TINY, ["train.rare_share=0"]))
+    epochs = [[scene for step in range(5 * e, 5 * e + 5) for scene, _ in batches.draw(step)] for e in range(2)]
+    assert epochs[0] != epochs[1]
+    assert Counter(epochs[0]) == Counter(epochs[1]) == Counter(SceneId(1, scan) for scan in range(20))
+
+
+def test_scans_with_a_rare_predicate_are_repeated():
+    def scan(predicate):
+        return to_arrays(
+            SceneGraph({"human_0": None, "Patient": None}, (Relation("human_0", predicate, "Patient"),)), MANIFEST
+        )
+
+    assert repeats([scan("Sawing")] + [scan("CloseTo")] * 799, 14, 0.2)[:2].tolist() == [13, 1]
+
+
+def test_gaps_in_the_staffs_numbers_do_not_lose_anyone():
+    graph = SceneGraph({"human_2": (0, 0, 1, 1), "human_7": None}, (Relation("human_7", "Assisting", "human_2"),))
+    targets = to_targets([to_arrays(graph, MANIFEST)], 6, 2)
+    assert targets.present[0, 6:].all() and targets.has_box[0, 6:].tolist() == [True, False]
+    assert torch.nonzero(targets.predicates[0] >= 0).tolist() == [[7, 6]]

@@ -1,0 +1,116 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from support import TINY, cli, refusal, take_folder
+
+import tritemp
+from tritemp.pipeline.errors import InputError, Problems
+from tritemp.pipeline.predict.saved import SavedModel
+from tritemp.pipeline.sources.dataset import open_dataset
+
+
+def read(folder):
+    with h5py.File(folder / "predictions.h5") as file:
+        return json.loads((folder / "predictions.json").read_text()), file["scores"][:], file["boxes"][:]
+
+
+@pytest.fixture
+def expected(run, tmp_path):
+    cli("predict", "--run", run, "--split", "test", "--out", "expected")
+    assert sum(map(len, read(tmp_path / "expected")[0].values())) > 100
+    return read(tmp_path / "expected")
+
+
+@pytest.fixture
+def unlabelled(own_data):
+    """The test take as it is handed out: no poses, no instance labels, and only the dummy label file."""
+    for folder in take_folder(own_data, 1), take_folder(own_data, 4), take_folder(own_data, 2) / "annotations":
+        shutil.rmtree(folder)
+    shutil.rmtree(own_data / "instance_labels")
+    (own_data / "labels/relationships_test.json").unlink()
+    dummy = {"scans": [{"take_idx": 2, "scan": f"{scan:06d}"} for scan in range(20)]}
+    (own_data / "labels/relationships_test_dummy.json").write_text(json.dumps(dummy))
+    return own_data
+
+
+@pytest.fixture
+def scans(data):
+    return open_dataset(data, Problems()).takes[2]
+
+
+def push(predictor, scan, **options):
+    return predictor.push(
+        {view: path.read_bytes() for view, path in scan.photos.items()}, *scan.cloud.read(), **options
+    )
+
+
+def test_predictions_are_identical_when_the_labels_are_taken_away(run, expected, unlabelled, tmp_path):
+    cli("prepare", "--data", unlabelled, "--config", TINY, "--workers", 1)
+    cli("predict", "--run", run, "--cache", "cache", "--out", "blind")
+    graphs, scores, boxes = read(tmp_path / "blind")
+    assert list(graphs) == [f"2_{scan:06d}_2" for scan in range(20)] and graphs == expected[0]
+    assert np.array_equal(scores, expected[1]) and np.array_equal(boxes, expected[2], equal_nan=True)
+    assert "no labels for the test split" in refusal("report", "--run", run, "--cache", "cache")
+
+
+def test_an_export_predicts_raw_recordings_as_the_run_predicts_its_cache(run, cache, expected, unlabelled, tmp_path):
+    cli("export", "--run", run, "--out", "model")
+    assert all(str(cache.parents[1]).encode() not in path.read_bytes() for path in (tmp_path / "model").iterdir())
+    card = (tmp_path / "model/README.md").read_text()
+    assert "simulated room" in card and "research use only" in card and "| test | 20 | boxes |" in card
+    cli("predict", "--run", "model", "--data", unlabelled)
+    graphs, scores, _ = read(tmp_path / "predictions")
+    assert graphs == expected[0] and np.allclose(scores, expected[1], atol=1e-3)
+    assert pd.read_csv("predictions/events_take2.csv").eval("end_s - start_s").sum() == sum(map(len, graphs.values()))
+    assert "exported model" in refusal("predict", "--run", "model", "--split", "test")
+
+
+def test_a_stream_equals_batch_prediction_and_encodes_each_frame_once(run, scans):
+    predictor, frames = tritemp.Predictor(run), []
+    predictor.network.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
+    streamed = [push(predictor, scan, time_s=scan.id.scan) for scan in scans]
+    for ours, batch in zip(streamed, SavedModel(run).graphs("test").values(), strict=True):
+        assert ours.relations == batch.relations and ours.scores == pytest.approx(batch.scores, abs=1e-3)
+        assert ours.entities["instrument_table"] == pytest.approx(batch.entities["instrument_table"], abs=1e-4)
+    assert sum(frames) == 2 * len(scans) and len(predictor._window) == len(predictor._tracker.recent) == 3
+
+
+def test_a_gap_in_time_starts_afresh_and_a_refused_moment_changes_nothing(run, scans):
+    def after(*moments):
+        predictor = tritemp.Predictor(run, scans[0].cameras)
+        for index, time_s in moments:
+            with pytest.raises(InputError, match="uint8 colours"):
+                predictor.push(scans[0].photos, np.zeros((5, 3)), np.zeros((5, 3)), time_s=99)
+            graph = push(predictor, scans[index], time_s=time_s)
+        return graph
+
+    assert after((2, 2), (9, 9)) == after((2, 20), (9, 9)) == after((9, 9)) != after((2, 8), (9, 9))
+
+
+def test_bad_recordings_are_all_named_before_predicting(run, unlabelled):
+    bad = sorted(unlabelled.glob("*/colorimage/*"))[-2:]
+    for path in bad:
+        path.write_bytes(b"")
+    message = refusal("predict", "--run", run, "--data", unlabelled)
+    assert all(path.name in message for path in bad)
+
+
+def test_stored_predictions_are_not_served_for_newer_weights(cache, tmp_path):
+    scores = []
+    for step in 1, 2:
+        cli("train", "--cache", cache, "--run", "run", "--max-steps", step)
+        cli("predict", "--run", "run", "--split", "val")
+        scores.append(read(tmp_path / "run/predictions/val")[1])
+    assert not np.array_equal(*scores)
+
+
+def test_show_draws_a_runs_errors_in_red(run):
+    cli("show", "--run", run, "--scene", "2_000009", "--out", "scene.png")
+    picture = np.asarray(Image.open("scene.png"))
+    true, predicted = ((picture[480:, left : left + 640] == (214, 39, 40)).all(axis=2).any() for left in (640, 1280))
+    assert predicted and not true

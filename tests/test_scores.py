@@ -1,0 +1,173 @@
+import json
+import random
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import precision_recall_fscore_support
+from support import REAL_LABELS, needs_real_files
+
+from tritemp.pipeline.errors import InputError
+from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
+from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.report.matching import by_boxes
+from tritemp.pipeline.report.scores import most_frequent, score
+from tritemp.pipeline.simulate.script import WITH_TOOL
+from tritemp.pipeline.sources.labels import require_labels
+
+MANIFEST = load_manifest()
+PREDICATES = list(MANIFEST.predicates)
+SCENE = SceneId(4, 0)
+
+
+@pytest.fixture(scope="module")
+def real():
+    return require_labels(REAL_LABELS, MANIFEST).graphs
+
+
+def graph(*triplets, **boxes):
+    relations = tuple(sorted(Relation(*(t.split() if isinstance(t, str) else t)) for t in triplets))
+    return SceneGraph(dict.fromkeys(sorted({end for s, _, o in relations for end in (s, o)})) | boxes, relations)
+
+
+def renamed(original, names):
+    return graph(*((names.get(s, s), p, names.get(o, o)) for s, p, o in original.relations))
+
+
+@needs_real_files
+def test_supports_and_events_of_the_real_labels_are_the_known_ones(real):
+    table = score(real, real, MANIFEST, "names").table()
+    assert table.support.tolist() == [
+        212,
+        20,
+        99,
+        17118,
+        46,
+        25,
+        54,
+        901,
+        1161,
+        104,
+        379,
+        40,
+        20,
+        577,
+        59202,
+        20756,
+        79958,
+    ]
+    assert table.events[:14].tolist() == [88, 2, 8, 10, 2, 2, 6, 37, 3, 4, 21, 6, 2, 70]
+
+
+@needs_real_files
+@pytest.mark.parametrize("seed", range(2))
+def test_the_scorer_agrees_with_scikit_learn_under_random_errors(real, seed):
+    rng, labels, true, guessed, predicted = random.Random(seed), [*PREDICATES, "none"], [], [], {}
+    for record in json.loads(REAL_LABELS.read_text())["scans"]:
+        stated, triplets = {(str(s), str(o)): name for s, o, _, name in record["relationships"]}, []
+        for s, o in permutations(record["objects"], 2):
+            true.append(stated.get((s, o), "none"))
+            guessed.append(rng.choice(labels) if rng.random() < 0.05 else true[-1])
+            triplets += [(record["objects"][s], guessed[-1], record["objects"][o])] * (guessed[-1] != "none")
+        predicted[SceneId(record["take_idx"], int(record["scan"]))] = graph(*triplets)
+    ours = score(predicted, real, MANIFEST, "names").table()[["precision", "recall", "f1"]].to_numpy()
+    expected = np.transpose(precision_recall_fscore_support(true, guessed, labels=labels)[:3])
+    means = [
+        precision_recall_fscore_support(true, guessed, labels=own, average="macro")[:3] for own in (PREDICATES, labels)
+    ]
+    assert len(true) == 79958 and ours == pytest.approx(np.vstack([expected, means]), abs=1e-14)
+
+
+@needs_real_files
+@pytest.mark.parametrize("also", [[], ["Patient"]])
+def test_true_labels_with_the_people_shuffled_score_one(real, also):
+    rng = random.Random(0)
+    people = [f"human_{number}" for number in range(6)] + also
+    shuffled = {
+        s: renamed(g, dict(zip(people, (f"human_{n}" for n in rng.sample(range(30), 7))))) for s, g in real.items()
+    }
+    assert score(shuffled, real, MANIFEST).f1().tolist() == [1.0] * 17
+    assert score(shuffled, real, MANIFEST, "names").macro_f1 < 0.3
+
+
+@needs_real_files
+def test_a_constant_graph_of_twenty_people_does_not_pay(real):
+    """It holds the 20 most useful kinds of person, and would score well if the surplus ones cost nothing."""
+    bedside, people = ["Patient", "operating_table"], []
+    for act in *WITH_TOOL, "Preparing", "Touching", "CloseTo":
+        people.append(
+            {"Patient": act, "operating_table": "CloseTo"} | ({"instrument": "Holding"} if act[-1] == "g" else {})
+        )
+    for act in "CloseTo", "Touching":
+        people += [{"secondary_table": act}, {"secondary_table": act, "instrument": "Holding"}]
+        people += [
+            dict.fromkeys(bedside, "CloseTo") | {"instrument_table": act} | tool
+            for tool in ({}, {"instrument": "Holding"})
+        ]
+    people += [
+        {"Patient": "CloseTo", "operating_table": "Operating"},
+        {"Patient": "Preparing", "operating_table": "CloseTo"},
+    ]
+    triplets = [
+        t
+        for n, links in enumerate(people)
+        for o, p in links.items()
+        for t in ((f"human_{n}", p, o), (o, "CloseTo", f"human_{n}"))
+    ]
+    scores = score(dict.fromkeys(real, graph(*triplets, "Patient LyingOn operating_table")), real, MANIFEST)
+    free_surplus = replace(scores, confusion=scores.confusion * (np.arange(16) < 15)[:, None])
+    assert len(people) == 20 and scores.macro_f1 < 0.25 and free_surplus.macro_f1 > 0.6
+
+
+def graphs_of(people):
+    pairs = list(permutations([*(f"human_{n}" for n in range(people)), "Patient", "instrument"], 2))
+    labels = st.dictionaries(st.sampled_from(pairs), st.sampled_from(PREDICATES[:3]), max_size=14)
+    return labels.map(lambda chosen: graph(*((s, p, o) for (s, o), p in chosen.items()), Patient=None))
+
+
+@given(graphs_of(5), graphs_of(4))
+def test_best_finds_as_many_right_relations_as_trying_every_renumbering(predicted, true):
+    people = [f"human_{number}" for number in range(5)]
+    renumberings = (renamed(predicted, dict(zip(people, order))) for order in permutations(people))
+    most = max(len({*option.relations} & {*true.relations}) for option in renumberings)
+    scores = score({SCENE: predicted}, {SCENE: true}, MANIFEST, "best")
+    assert scores.confusion[0].diagonal()[:14].sum() == most
+    assert scores.confusion[0, :, :14].sum() + scores.unscored == len(predicted.relations)
+    assert scores.confusion[0, :15].sum() == len(true.entities) * (len(true.entities) - 1)
+
+
+def test_surplus_people_are_false_positives_under_best_and_unscored_otherwise():
+    true = {SCENE: graph("human_0 Sawing Patient")}
+    predicted = {SCENE: graph("human_0 Sawing Patient", "human_1 Sawing Patient", "Patient CloseTo instrument_table")}
+    best, names = (score(predicted, true, MANIFEST, rule) for rule in ("best", "names"))
+    assert (best.table().precision[11], best.unscored, names.table().precision[11], names.unscored) == (0.5, 1, 1, 2)
+
+
+def test_boxes_decide_who_is_who_whatever_the_relations_say():
+    left, right, far = (0, 0, 0.2, 0.5), (0.5, 0, 0.7, 0.5), (0.8, 0.8, 0.9, 0.9)
+    true = graph("human_0 Sawing Patient", human_0=left, human_1=right, human_2=None, human_3=(0.3, 0.6, 0.4, 0.9))
+    predicted = graph("human_0 Sawing Patient", human_0=right, human_1=left, human_2=far, human_3=None)
+    assert by_boxes(predicted, true) == {"human_0": "human_1", "human_1": "human_0", "human_3": "human_2"}
+    default, best = (score({SCENE: predicted}, {SCENE: true}, MANIFEST, rule) for rule in (None, "best"))
+    assert (default.rule, default.f1()[11], best.f1()[11]) == ("boxes", 0, 1)
+    with pytest.raises(InputError, match="both sides"):
+        score({SCENE: renamed(predicted, {})}, {SCENE: true}, MANIFEST, "boxes")
+
+
+def test_an_interval_is_wide_when_the_errors_come_in_one_stretch():
+    true = {SceneId(4, scan): graph("human_0 Sawing Patient") for scan in range(300)}
+    widths = []
+    for wrong in range(0, 300, 5), range(60):
+        row = score({s: g for s, g in true.items() if s.scan not in wrong}, true, MANIFEST).table().iloc[11]
+        assert row.f1_low <= row.f1 + 1e-12 and row.f1 <= row.f1_high + 1e-12 and row.recall == 0.8
+        widths.append(row.f1_high - row.f1_low)
+    assert widths[0] < 0.01 and widths[1] > 0.2
+
+
+def test_the_baseline_gives_each_pair_its_most_frequent_label():
+    sawing, close = graph("human_0 Sawing Patient"), graph("human_0 CloseTo Patient", "Patient CloseTo human_0")
+    training = {SceneId(1, scan): g for scan, g in enumerate([sawing, sawing, close])}
+    assert most_frequent(training, {SCENE: close})[SCENE].relations == sawing.relations

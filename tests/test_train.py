@@ -1,0 +1,198 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import TINY, cli, edit_json, refusal, sets, spawn
+from torch import nn
+
+import tritemp
+from tritemp.pipeline.train.checkpoints import read_progress
+from tritemp.pipeline.train.loop import Objective
+from tritemp.pipeline.train.run import read_metrics
+
+# With a trainable backbone, so that augmentation takes part.
+RECIPE = sets("model.backbone.frozen=false", "machine.log_every=1", "train.epochs=2", "machine.checkpoint_minutes=0")
+PLAIN = sets(
+    "model.dropout=0", "machine.precision=fp32", "train.epochs=1", "machine.log_every=1", "train.learning_rate=1e-3"
+)
+
+
+def train(cache, run, *options):
+    return "train", "--cache", cache, "--run", run, *options
+
+
+def assert_same_run(a, b):
+    for name in "last.safetensors", "best.safetensors":
+        ours, theirs = load_file(a / name), load_file(b / name)
+        assert ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
+    assert [(r["step"], r["loss"]) for r in read_metrics(a)] == [(r["step"], r["loss"]) for r in read_metrics(b)]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, cache):
+    cli(*train(cache, run := tmp_path_factory.mktemp("unbroken") / "run", *RECIPE))
+    return run
+
+
+def test_the_loss_falls_and_the_run_records_what_made_it(run):
+    metrics, record = read_metrics(run), json.loads((run / "run.json").read_text())
+    assert metrics[-1]["loss"] < metrics[0]["loss"] / 2 and metrics[-1]["loss_text"] < metrics[0]["loss_text"]
+    assert metrics[-1]["samples_per_s"] > 0 and 0 < metrics[-1]["data_wait"] < 1
+    best = max((row for row in reversed(metrics) if "val_macro_f1" in row), key=lambda row: row["val_macro_f1"])
+    assert read_progress(run / "best.safetensors").step == best["step"]
+    assert record["versions"]["torch"] and record["cache_fingerprint"] and record["config"]["train"]["seed"] == 0
+
+
+def test_stopping_at_max_steps_and_resuming_changes_nothing(cache, unbroken, tmp_path):
+    assert "step 3 of 10, stopped" in cli(*train(cache, "run", *RECIPE, "--max-steps", 3))
+    cli("train", "--run", "run", "--max-steps", 7, *sets("machine.loader_workers=1"))
+    assert "finished" in cli("train", "--run", "run")
+    assert_same_run(tmp_path / "run", unbroken)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(cache, unbroken, tmp_path, stop):
+    run, words = tmp_path / "run", train(cache, "run", *RECIPE)
+    process = spawn(*words, *sets("machine.loader_workers=1"), start_new_session=True)
+    while not ((run / "checkpoint.safetensors").exists() and list(run.glob(".partial-*checkpoint*"))):
+        assert process.poll() is None, process.communicate()[0]
+        time.sleep(0.001)
+    os.killpg(process.pid, stop)
+    process.wait()
+    assert process.returncode == (-9 if stop == signal.SIGKILL else 130)
+    assert read_progress(run / "checkpoint.safetensors").step < 10
+    cli(*words)
+    assert_same_run(run, unbroken)
+    assert not list(run.glob(".*partial*")) and not list(run.glob(".tmp*"))
+
+
+def test_two_processes_and_accumulation_take_the_update_of_one_process(cache, tmp_path):
+    cli(*train(cache, "one", *PLAIN))
+    cli(*train(cache, "parts", *PLAIN, *sets("train.accumulate=2")))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = (
+        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m -- tritemp".split()
+    )
+    words = map(str, train(cache, "two", *PLAIN, *sets("train.accumulate=2")))
+    env = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    done = subprocess.run([sys.executable, "-m", *launch, *words], capture_output=True, text=True, env=env, timeout=300)
+    assert done.returncode == 0, done.stderr
+    expected = load_file(tmp_path / "one/checkpoint.safetensors")
+    for run in tmp_path / "parts", tmp_path / "two":
+        metrics = read_metrics(run)
+        assert [row["loss"] for row in metrics] == pytest.approx(
+            [row["loss"] for row in read_metrics(tmp_path / "one")], rel=1e-4
+        )
+        assert metrics[-1]["val_scans"] == 20
+        torch.testing.assert_close(load_file(run / "checkpoint.safetensors"), expected, atol=2e-4, rtol=1e-3)
+
+
+def test_a_finished_run_is_left_as_it_is_and_a_changed_config_is_refused(cache, unbroken):
+    before = {path: path.stat().st_mtime_ns for path in unbroken.glob("[!.]*")}
+    assert "finished" in cli(*train(cache, unbroken, *RECIPE))
+    assert "train.epochs: 2 -> 9" in refusal(*train(cache, unbroken, *sets("train.epochs=9")))
+    assert before == {path: path.stat().st_mtime_ns for path in unbroken.glob("[!.]*")}
+
+
+def test_a_run_does_not_resume_on_other_data(own_data, own_cache):
+    cli(*train(own_cache, "run", "--max-steps", 1))
+    edit_json(own_data / "labels/relationships_train.json", lambda file: file["scans"][9]["relationships"].pop())
+    cli("prepare", "--data", own_data, "--workers", 1)
+    assert "does not hold the data" in refusal("train", "--run", "run")
+
+
+def test_init_from_starts_a_new_schedule_from_old_weights(cache, run, tmp_path):
+    cli(*train(cache, "new", "--init-from", run, "--max-steps", 1))
+    assert read_metrics(tmp_path / "new")[0]["step"] == 1
+    assert read_metrics(tmp_path / "new")[0]["loss"] < read_metrics(run)[0]["loss"]
+    assert "another model" in refusal(*train(cache, "wider", "--init-from", run, *sets("model.width=32")))
+
+
+@pytest.mark.parametrize(
+    ("override", "cure"),
+    [
+        ("prepare.points.voxel_m=0.02", "prepare.points.voxel_m: 0.08 -> 0.02"),
+        ("model.views=[1, 2]", "prepare.views=[1, 2, 6]"),
+        ("model.text=another/model", "embed-text"),
+        ("model.backbone.stages=3", "cache-features"),
+        ("model.detector.staff_queries=1", "Raise model.detector.staff_queries"),
+        ("train.accumulate=3", "multiple"),
+        ("machine.tracker=abacus", "not installed"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused_with_the_cure(cache, override, cure, tmp_path):
+    assert cure in refusal(*train(cache, "run", "--set", override)) and not (tmp_path / "run").exists()
+
+
+def test_a_loss_that_is_not_finite_names_the_scans_and_keeps_the_checkpoint(cache, tmp_path, monkeypatch):
+    cli(*train(cache, "run", "--max-steps", 2))
+    kept, forward = (tmp_path / "run/checkpoint.safetensors").read_bytes(), Objective.forward
+    monkeypatch.setattr(Objective, "forward", lambda *args: forward(*args) * torch.nan)
+    assert "not finite at step 3, on scans 1_0000" in refusal("train", "--run", "run")
+    assert (tmp_path / "run/checkpoint.safetensors").read_bytes() == kept
+
+
+def test_running_out_of_memory_says_what_to_change(cache, monkeypatch):
+    monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "train.accumulate" in refusal(*train(cache, "run"))
+
+
+def test_training_and_reporting_need_no_raw_data_network_open3d_dask_or_language_model(own_cache, tmp_path):
+    edit_json(own_cache / "zarr.json", lambda root: root["attributes"].update(data="/nowhere"))
+    script = (
+        "import sys, socket, tritemp; socket.socket.connect = None;"
+        "tritemp.train(max_steps=2, overrides=['machine.tracker=tensorboard']);"
+        "tritemp.evaluate('runs/tiny', out='out');"
+        "print(*{'open3d', 'dask', 'distributed', 'transformers'} & sys.modules.keys())"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr
+    assert any(b"samples_per_s" in log.read_bytes() for log in tmp_path.glob("runs/tiny/**/events.out.tfevents*"))
+    assert "macro_14" in cli("report")
+
+
+def test_a_module_of_ones_own_trains_and_is_asked_for_again(cache, tmp_path):
+    class LastFrame(nn.Module):
+        def __init__(self, settings, kernels):
+            super().__init__()
+            self.window, self.mix = settings.window, nn.Linear(settings.width, settings.width)
+
+        def forward(self, maps):
+            return self.mix(maps[:, self.window - 1 :].flatten(0, 1))
+
+    parts = tritemp.Parts(view_temp=LastFrame)
+    tritemp.train(cache, "run", max_steps=2, parts=parts)
+    assert "view_temp.0.mix.weight" in load_file(tmp_path / "run/last.safetensors")
+    assert "LastFrame" in refusal("report", "--run", "run")
+    assert "macro_14" in tritemp.evaluate("run", parts=parts).index
+
+
+@pytest.mark.parametrize(("study", "variants"), [("components", 4), ("kernels", 6), ("inputs", 4)])
+def test_each_study_trains_different_models_and_ends_in_a_table(cache, study, variants, tmp_path):
+    cli("ablate", study, "--cache", cache, "--seeds", 1, "--out", "out", *sets("train.epochs=1", "train.batch=20"))
+    assert len(pd.read_csv(f"out/tables/{study}/compare.csv")) == variants
+    assert len({json.dumps(json.loads(p.read_text())["config"]) for p in tmp_path.glob("out/*/*/run.json")}) == variants
+
+
+def test_the_text_study_covers_each_model_and_seed_resumes_and_draws_the_embeddings(own_cache, llava_med, tmp_path):
+    cli("embed-text", "--model", shutil.copytree(llava_med, tmp_path / "second"))
+    words = "ablate", "text", "--seeds", 2, "--out", "out", "--config", TINY, *sets("train.epochs=2")
+    cli(*words)
+    table, runs = pd.read_csv("out/tables/text/compare.csv"), sorted(tmp_path.glob("out/*/seed-*"))
+    assert table.runs.tolist() == [2, 2, 2] and table.spread.notna().all() and table.language_model[0] == "none"
+    assert len(pd.read_csv("out/tables/text/separation.csv")) == 2 and (tmp_path / "out/tables/text/tsne.png").exists()
+    stamps = [(run / "last.safetensors").stat().st_mtime_ns for run in runs]
+    cli(*words)
+    cli("compare", *runs)
+    assert stamps == [(run / "last.safetensors").stat().st_mtime_ns for run in runs]
+    assert sorted(pd.read_csv("comparison/compare.csv").macro_14) == sorted(table.macro_14)
