@@ -17,3 +17,8 @@ def has_bf16(device: torch.device) -> bool:
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def compile_in_place(module: torch.nn.Module, device: torch.device) -> None:
+    """One graph for each input size; on a GPU, replayed as a CUDA graph."""
+    module.compile(dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)

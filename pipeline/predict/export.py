@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from ..cache.text import LLAVA_MED
-from ..config import override
+from ..config import MachineSettings, override
 from ..files import owning, replacing, write_json, write_text
 from ..manifest import Split
 from ..report.evaluation import evaluate_run
@@ -29,7 +29,7 @@ def export(saved: SavedModel, out: Path) -> None:
         "model.backbone.weights": _portable(saved.config.model.backbone.weights),
         "model.text": record.text_model or "none",
     }
-    record.config = override(record.config, names)
+    record.config = override(record.config, names).model_copy(update={"machine": MachineSettings()})
     llava_med = record.text_model is not None and record.text_model.endswith(Path(LLAVA_MED).name)
     with owning(out, "model", [BEST, DECODING, RECORD, CARD]):
         (out / RECORD).unlink(missing_ok=True)  # Written last: without it, a cut export is not taken for a model.

@@ -20,7 +20,7 @@ from ...model.tensors import Moments, Targets
 from ..allowance import reuse_freed_memory
 from ..cache.loading import load, loader_workers, to_device
 from ..errors import InputError
-from ..hardware import autocast
+from ..hardware import autocast, compile_in_place
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
@@ -68,7 +68,7 @@ class Trainer:
         if progress.step:
             load_optimiser(self.optimiser, run / CHECKPOINT)
         if self.config.machine.compile:
-            objective.compile(dynamic=False, mode="reduce-overhead" if self.device.type == "cuda" else None)
+            compile_in_place(objective, self.device)
         self.objective = accelerator.prepare(objective)
         self.workers = loader_workers(self.config.machine, self.device)
         self.validation = Validation(batches.reader, self.config, accelerator, self.workers)

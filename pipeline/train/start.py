@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.tracking import get_available_trackers
 
 from ...model.losses import Criterion
@@ -81,7 +81,12 @@ def _accelerator(run: Path, config: Config) -> Accelerator:
     if tracker and tracker not in (available := [str(kind) for kind in get_available_trackers()]):
         raise InputError(f"machine.tracker = {tracker!r} is unknown or not installed. Installed: {available}.")
     return Accelerator(
-        cpu=not torch.cuda.is_available(), mixed_precision="no", log_with=tracker or None, project_dir=run
+        cpu=not torch.cuda.is_available(),
+        mixed_precision="no",  # `Objective` casts the network alone, so that the losses stay in float32.
+        gradient_accumulation_steps=1,
+        log_with=tracker or None,
+        project_dir=run,
+        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],  # No buffer ever changes.
     )
 
 

@@ -1,0 +1,52 @@
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT, cli
+
+import tritemp
+from tritemp.cli import app
+
+DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_the_python_examples_in_the_docs_run(example, data, cache, run, tmp_path):
+    (tmp_path / "demo").mkdir()
+    for name, folder in ("data", data), ("cache", cache), ("run", run):
+        (tmp_path / "demo" / name).symlink_to(folder)
+    exec(example, names := {})
+    assert names["tritemp"] is tritemp
+
+
+@pytest.mark.parametrize("page", DOCS, ids=lambda page: page.name)
+def test_the_docs_name_only_files_commands_and_options_that_exist(page):
+    text = page.read_text()
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    commands = {info.name or info.callback.__name__.replace("_", "-") for info in app.registered_commands}
+    for name, rest in re.findall(r"(?m)(?:^|`)tritemp ([a-z][a-z-]+)([^`\n]*)", text):
+        assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(re.findall(r"--[a-z-]+", cli(name, "--help")))
+
+
+def test_every_public_name_loads():
+    assert all(getattr(tritemp, name).__name__ == name for name in tritemp.__all__)
+
+
+def test_the_wheel_holds_the_whole_package_and_nothing_else(tmp_path):
+    source = tmp_path / "source"
+    source.mkdir()
+    for path in ROOT.iterdir():
+        if path.name in ("model", "pipeline", "data_manifests", "tests", "docs", "benchmarks"):
+            shutil.copytree(path, source / path.name, ignore=shutil.ignore_patterns("__pycache__"))
+        elif path.is_file():
+            shutil.copy(path, source)
+    wanted = {f"tritemp/{path.relative_to(source)}" for path in source.glob("[dmp]*/**/*.*") if "docs" not in path.parts}
+    build = "from setuptools.build_meta import build_wheel; build_wheel('../dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    names = zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()
+    top = {f"tritemp/{name}" for name in ("__init__.py", "__main__.py", "cli.py", "py.typed")}
+    assert {name for name in names if ".dist-info/" not in name} == wanted | top
