@@ -94,8 +94,6 @@ def check(
     ] = False,
 ) -> None:
     """List every problem in the recordings or in a cache."""
-    from .pipeline.errors import warn
-
     if cache is None or data is not None:
         from .pipeline.prepare.check import check_data
         from .pipeline.prepare.job import Job
@@ -104,7 +102,6 @@ def check(
             Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry
         )
         print(*summary, sep="\n")
-        warn(*problems.warnings)
         problems.raise_errors()
     if cache is not None:
         from .pipeline.cache.verify import check_cache

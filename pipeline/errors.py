@@ -27,6 +27,9 @@ class Problems:
             self.errors.append(str(error))
 
     def raise_errors(self, advice: str = "") -> None:
+        """Prints the warnings too."""
+        warn(*self.warnings)
+        self.warnings.clear()
         if errors := list(dict.fromkeys(self.errors)):
             heading = [f"{len(errors)} problems:"] if len(errors) > 1 else []
             raise InputError("\n".join([*heading, *errors, advice]).strip())

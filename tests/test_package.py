@@ -29,7 +29,9 @@ def test_the_docs_name_only_files_commands_and_options_that_exist(page):
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
     commands = {info.name or info.callback.__name__.replace("_", "-") for info in app.registered_commands}
     for name, rest in re.findall(r"(?m)(?:^|`)tritemp ([a-z][a-z-]+)([^`\n]*)", text):
-        assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(re.findall(r"--[a-z-]+", cli(name, "--help")))
+        assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(
+            re.findall(r"--[a-z-]+", cli(name, "--help"))
+        )
 
 
 def test_every_public_name_loads():
@@ -44,7 +46,9 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(tmp_path):
             shutil.copytree(path, source / path.name, ignore=shutil.ignore_patterns("__pycache__"))
         elif path.is_file():
             shutil.copy(path, source)
-    wanted = {f"tritemp/{path.relative_to(source)}" for path in source.glob("[dmp]*/**/*.*") if "docs" not in path.parts}
+    wanted = {
+        f"tritemp/{path.relative_to(source)}" for path in source.glob("[dmp]*/**/*.*") if "docs" not in path.parts
+    }
     build = "from setuptools.build_meta import build_wheel; build_wheel('../dist')"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist()

@@ -75,6 +75,8 @@ def write_block(path: Path, columns: Columns, fingerprint: str, notes: Mapping[s
             lengths={name: row_lengths for name, row_lengths in lengths.items() if len(set(row_lengths)) > 1},
             notes=dict(notes or {}),
         )
+        if len(record.files) != 2 * len(columns):  # Each array has its metadata and one shard.
+            raise InputError(f"Files vanished while {path} was being written. Run the command again.")
         write_group(partial, record.model_dump())
         discard(path)
         partial.rename(path)

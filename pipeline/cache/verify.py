@@ -6,16 +6,15 @@ from tqdm import tqdm
 
 from ..errors import InputError, Problems, command
 from .blocks import Block, discard
-from .index import FEATURES, TEXT, writing
+from .index import FEATURES, TEXT, of_view, writing
 from .reader import Cache
 
 
 def check_cache(path: Path, discard_damaged: bool = False) -> tuple[Problems, list[str]]:
     """Verifies every checksum. Returns the problems and a summary."""
     cache, problems = Cache(path), Problems()
-    stages = [*cache.index.plan, *sorted(folder.name for folder in path.glob(f"{FEATURES}_*"))]
-    names = [f"{stage}/{block.name}" for stage in (*stages, TEXT) for block in sorted((path / stage).glob("[!.]*/"))]
-    damaged = []
+    names = [block.relative_to(path).as_posix() for block in sorted(path.glob("[!.]*/[!.]*/"))]
+    names, damaged = [name for name in names if name.startswith((*cache.index.plan, FEATURES, TEXT))], []
     for name in tqdm(names, desc="verify", unit="block", disable=None):
         try:
             Block(path, name).verify()
@@ -28,9 +27,13 @@ def check_cache(path: Path, discard_damaged: bool = False) -> tuple[Problems, li
                 discard(path / name)
         if any(name.startswith(TEXT) for name in damaged):
             problems.errors.append(f"Run {command('embed-text', '--cache', path)} again, with the same --model.")
-    for stage in stages:
-        if int(view if (view := stage.rpartition("_")[2]).isdigit() else 0) in (0, *cache.index.config.prepare.views):
-            with problems.collect():
-                maker = "cache-features" if stage.startswith(FEATURES) else "prepare"
-                Cache(path).require([stage], command(maker, "--cache", path))
+    for stage in cache.index.plan:
+        with problems.collect():
+            Cache(path).require([stage])
+    for view in cache.index.config.prepare.views:
+        if any(Cache(path).lacking(folder.name) for folder in path.glob(of_view(f"{FEATURES}_*", view))):
+            cure = command("cache-features", "--cache", path)
+            problems.warnings.append(
+                f"Some features of view {view} are missing or out of date. To use them, run {cure}."
+            )
     return problems, [f"{len(names) - len(damaged)} of {len(names)} blocks have the right checksums."]

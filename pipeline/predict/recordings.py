@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..allowance import allowed_cpus
-from ..errors import Problems, warn
+from ..errors import Problems
 from ..graphs import Graphs
 from ..manifest import load_manifest
 from ..prepare.check import check_files
@@ -49,7 +49,6 @@ def predict_recordings(
     check_files([scan for scans in takes.values() for scan in scans], views, problems)
     for scans in [] if trust_geometry else takes.values():
         check_geometry(scans, views, dataset.manifest, problems)
-    warn(*problems.warnings)
     problems.raise_errors()
     dense: Dense = {}
     with tqdm(total=sum(map(len, takes.values())), desc="predict", unit="scan", disable=None) as bar:

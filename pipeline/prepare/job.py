@@ -30,6 +30,7 @@ class Job:
         config: str | Path | None = None,
         overrides: Sequence[str] = (),
     ) -> "Job":
+        data, labels = (path and path.expanduser() for path in (data, labels))  # make passes them on in quotes.
         index = read_index(cache) if cache and has_index(cache) else None
         if index and (data is None or data.resolve() == index.data.resolve()):
             data, labels, manifest = index.data, labels or index.labels, manifest or index.manifest_file

@@ -20,7 +20,7 @@ from ..cache.index import (
 )
 from ..cache.reader import Cache
 from ..cluster import run_tasks
-from ..errors import Problems, command, warn
+from ..errors import Problems, command
 from ..sources.dataset import Dataset
 from .geometry import check_geometry
 from .job import Job
@@ -88,7 +88,6 @@ def prepare(
         tasks = _tasks(job, dataset, blocks, cache, stages)
         for take in [] if trust_geometry else sorted({task.plan.scans[0].id.take for task in tasks}):
             check_geometry(dataset.takes[take], settings.views, dataset.manifest, problems)
-        warn(*problems.warnings)
         problems.raise_errors()
         write_index(cache, index := _index(job, dataset, blocks, cache))
         if PROJECTIONS in stages and POINTS not in stages:

@@ -49,7 +49,7 @@ def _resolve(
     opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
     prepared = opened.index.config
     config = load_config(source, overrides, before.config if before else prepared, prepared.prepare)
-    return opened, run, config, before if (run / CHECKPOINT).exists() or (run / LAST).exists() else None
+    return opened, run, config, before if any(run.glob("[!.]*.safetensors")) else None
 
 
 def _check_cache(cache: Cache, config: Config) -> None:
@@ -72,8 +72,16 @@ def _check_resume(run: Path, before: RunRecord, config: Config) -> None:
     if changed := differences(before.config, config.model_copy(update=free)):
         advice = f"Name a new --run; add --init-from {run} to start it from these weights."
         raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
-    if not (run / CHECKPOINT).exists() and read_progress(run / LAST).step == before.total_steps:
+    if (
+        (run / LAST).exists()
+        and not (run / CHECKPOINT).exists()
+        and read_progress(run / LAST).step == before.total_steps
+    ):
         raise InputError(f"{run} is finished, and is never overwritten. Name a new --run.")
+
+
+def _progress(run: Path) -> Progress:
+    return read_progress(run / CHECKPOINT) if (run / CHECKPOINT).exists() else Progress()
 
 
 def _accelerator(run: Path, config: Config) -> Accelerator:
@@ -161,19 +169,20 @@ def train(
     if before and before.cache_fingerprint != fingerprint:
         raise InputError(f"The cache {opened.path} does not hold the data that {run} was started on. Name a new --run.")
 
-    accelerator, resuming = _accelerator(run, settings), (run / CHECKPOINT).exists()
+    accelerator, progress = _accelerator(run, settings), _progress(run)
     record = before or _record(opened, settings, text, parts, init_from and init_from.resolve())
     record = record.model_copy(
         update={"config": settings, "cache": opened.path.resolve(), "cache_fingerprint": fingerprint}
     )
-    objective = _objective(record, text, parts, run / CHECKPOINT if resuming else record.initialised_from)
+    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else record.initialised_from)
     backbone = checksum(objective.model.backbone) if settings.model.backbone.frozen else None
     memory_bytes = settings.machine.memory_gb * 1e9 / max(1, loader_workers(settings.machine, accelerator.device))
     reader = MomentReader(opened, settings.model.views, backbone, memory_bytes)
     batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
     last_step, interrupted = min(max_steps or len(batches), len(batches)), False
     with owning(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
-        progress = read_progress(run / CHECKPOINT) if (run / CHECKPOINT).exists() else Progress()
+        if _progress(run) != progress:
+            raise InputError(f"Another command has just trained {run} further. Run this one again.")
         if progress.step < last_step:
             if accelerator.is_main_process:
                 write_run(run, record.model_copy(update={"total_steps": len(batches)}))
