@@ -2,6 +2,7 @@
 
 import sys
 from enum import StrEnum
+from io import TextIOWrapper
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Annotated
@@ -73,7 +74,7 @@ def simulate(
     seed: Annotated[int, Option(min=0, help="Another seed gives other takes.")] = 0,
     workers: Workers = None,
 ) -> None:
-    """Write a simulated recording in the 4D-OR layout, with labels."""
+    """Write simulated takes and labels in the 4D-OR layout."""
     from .pipeline.simulate import writer
 
     filming = writer.Filming(seed, width, tuple(view or (1, 6)), depth)
@@ -157,7 +158,7 @@ def embed_text(
 
 @app.command()
 def cache_features(cache: CacheDir = CACHE, config: ConfigName = None, overrides: Overrides = None) -> None:
-    """Store frozen backbone features, for the frozen and demo presets."""
+    """Store backbone features for the frozen and demo presets."""
     from .pipeline.prepare import features
 
     print(f"{cache}: encoded {features.cache_features(cache, config, overrides or ()):,} frames.")
@@ -322,6 +323,8 @@ def export(
 def main() -> None:
     from .pipeline.errors import InputError
 
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except InputError as error:

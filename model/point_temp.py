@@ -26,9 +26,13 @@ def max_over_sets(x: Tensor) -> Tensor:
 
 
 class Point4DConvolution(nn.Module):
-    """out(p, t) = sum over lags g of W_g max over neighbours q of p at t - g of relu(W_d (q - p) + W_f f(q, t - g)).
+    """A maximum over space and a sum over time, for an anchor p at time t:
 
-    Lags that would reach back beyond the window are left out.
+        m_g = max over p's neighbours q at time t - g of relu(W_d (q - p) + W_f f(q))
+        out = norm(W_0 m_0 + sum over g > 0 of W_g |m_g - m_0|)
+
+    The past enters as its distance from the present, which shows motion whatever its direction. Lags that would reach
+    back beyond the window are left out.
     """
 
     def __init__(self, inputs: int, outputs: int, span: int) -> None:
@@ -39,8 +43,10 @@ class Point4DConvolution(nn.Module):
 
     def sum_over_time(self, pooled: list[Tensor]) -> Tensor:
         """For each lag g, the maxima [N, l - g, A, C] at the frames that can look back so far; to [N, l, A, C]."""
-        terms = [F.pad(self.lags[lag](x.relu()), (0, 0, 0, 0, lag, 0)) for lag, x in enumerate(pooled)]
-        summed: Tensor = self.norm(sum(terms[1:], terms[0]))
+        now = pooled[0].relu()
+        changes = [(then.relu() - now[:, lag:]).abs() for lag, then in enumerate(pooled) if lag]
+        terms = [F.pad(self.lags[lag](change), (0, 0, 0, 0, lag, 0)) for lag, change in enumerate(changes, start=1)]
+        summed: Tensor = self.norm(sum(terms, self.lags[0](now)))
         return summed
 
     def from_patches(self, patches: Tensor, length: int) -> Tensor:

@@ -42,6 +42,10 @@ class ViewTemp(nn.Module):
         heads = max(1, settings.heads * inner // width)
         self.attentions = nn.ModuleList(LocalCrossAttention(inner, heads, settings.window) for _ in kernels)
         self.merge = mlp(2 * len(kernels) * inner, 2 * width, width)
+        # PyTorch's default shrinks a signal at each layer. Four layers deep, a small movement would be lost beside f.
+        for layer in self.narrow, *self.scales, *(attention.w_v for attention in self.attentions), self.merge[0]:
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
 
     def forward(self, maps: Tensor) -> Tensor:
         f = self.narrow(maps).flatten(0, 1).permute(0, 3, 1, 2)

@@ -55,19 +55,23 @@ def test_view_temp_is_equations_1_to_3():
         same(fast[t - 2, y, x], f[0, t, y, x] + module.merge(torch.cat(fused)))
 
 
+def sum_over_time(conv, m):
+    return conv.norm(conv.lags[0](m[0]) + sum(conv.lags[g]((m[g] - m[0]).abs()) for g in range(1, len(m))))
+
+
 def test_a_point_4d_convolution_is_a_maximum_over_space_and_a_sum_over_time():
     conv, features, at = Point4DConvolution(5, 6, span=3), torch.randn(2, 3, 8, 5), torch.randn(2, 3, 8, 3)
     links = torch.randint(8, (2, 3, 3, 4, 2))
     fast = conv(features, at, links)
     for n, t, p in product(range(2), range(3), range(4)):
-        total = 0
+        maxima = []
         for lag in range(t + 1):
             edges = [
                 conv.displacement(at[n, t - lag, q] - at[n, t, p]) + conv.feature(features[n, t - lag, q])
                 for q in links[n, t, lag, p]
             ]
-            total = total + conv.lags[lag](torch.stack(edges).relu().amax(0))
-        same(fast[n, t, p], conv.norm(total))
+            maxima.append(torch.stack(edges).relu().amax(0))
+        same(fast[n, t, p], sum_over_time(conv, maxima))
 
 
 def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches():
@@ -76,7 +80,7 @@ def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches():
     for window, t, p in product(range(2), range(3), range(5)):
         edges = patches[0, window + t, :, :, p].mT * torch.tensor(PATCH_SCALE)
         pooled = (conv.displacement(edges[..., :3]) + conv.feature(edges[..., 3:])).relu().amax(1)
-        same(fast[window, t, p], conv.norm(sum(conv.lags[lag](pooled[lag]) for lag in range(t + 1))))
+        same(fast[window, t, p], sum_over_time(conv, pooled[: t + 1]))
 
 
 def test_roi_align_is_torchvisions():

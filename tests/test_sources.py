@@ -15,9 +15,12 @@ from tritemp.pipeline.config import load_config
 from tritemp.pipeline.errors import InputError
 from tritemp.pipeline.graphs import SceneId
 from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.simulate.writer import write_cloud
 from tritemp.pipeline.sources import layouts
 from tritemp.pipeline.sources.clouds import CloudFile, read_instances
 from tritemp.pipeline.sources.images import inspect_photo
+from tritemp.pipeline.sources.layouts.processed import _labelled_takes
+from tritemp.pipeline.sources.poses import read_poses
 
 MANIFEST_TEXT = (ROOT / "data_manifests" / "4d-or.toml").read_text()
 
@@ -81,8 +84,6 @@ def test_every_pcd_encoding_reads_alike_and_is_refused_when_cut(tmp_path, encodi
 
 
 def test_nan_points_are_dropped_together_with_their_instance_labels(own_data, cache, tmp_path):
-    from tritemp.pipeline.simulate.writer import write_cloud
-
     path, labels = take_folder(own_data, 1) / "pcds" / "000009.pcd", own_data / "instance_labels" / "1_000009.npz"
     points_m, colours = cloud = CloudFile(path, 500).read()
     padded = type(cloud)(np.vstack([points_m[:999] * np.nan, points_m]), np.vstack([colours[:999], colours]))
@@ -106,6 +107,18 @@ def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, 
     assert ours[1, 9].entities["operating_table"] == clean[1, 9].entities["operating_table"] is not None
     assert ours[1, 9].entities["human_0"] is None and ours[1, 10].entities["operating_table"] is None
     assert [graph.relations for graph in ours.values()] == [graph.relations for graph in clean.values()]
+
+
+def test_a_slip_in_a_persons_name_does_not_renumber_the_staff(own_data):
+    path = take_folder(own_data, 1) / "annotations/000009.json"
+    names = read_poses(path, "Patient").keys()
+    edit_json(
+        path, lambda pose: pose["labels"][-1].update(humanName=pose["labels"][-1]["humanName"].replace(" ", "\xa0"))
+    )
+    assert read_poses(path, "Patient").keys() == names
+    edit_json(path, lambda pose: pose["labels"][-1].update(humanName="Staf 1"))
+    with pytest.raises(InputError, match="'Staf 1' has only 1 of 14 joints"):
+        read_poses(path, "Patient")
 
 
 def test_a_pickle_in_an_npz_is_never_loaded(tmp_path):
@@ -222,8 +235,6 @@ def test_wrong_take_boundaries_in_the_processed_set_are_caught(processed):
 
 
 def test_id_716_of_the_full_processed_set_is_scan_32_of_take_1(tmp_path):
-    from tritemp.pipeline.sources.layouts.processed import _labelled_takes
-
     (tmp_path / "rel.json").write_text('{"rel_categories": []}')
     coco = {"images": [{"id": image} for image in range(1, 4025)], "annotations": [], "categories": []}
     (tmp_path / "train.json").write_text(json.dumps(coco))

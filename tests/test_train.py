@@ -10,7 +10,8 @@ import time
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
+import torchvision
+from safetensors.torch import load_file, save_file
 from support import TINY, cli, edit_json, refusal, sets, spawn
 from torch import nn
 
@@ -159,6 +160,18 @@ def test_training_and_reporting_need_no_raw_data_network_open3d_dask_or_language
     assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr
     assert any(b"samples_per_s" in log.read_bytes() for log in tmp_path.glob("runs/tiny/**/events.out.tfevents*"))
     assert "macro_14" in cli("report")
+
+
+def test_pretrained_weights_load_from_a_local_folder(cache, tmp_path):
+    (tmp_path / "resnet").mkdir()
+    weights = torchvision.models.resnet50().state_dict()
+    save_file(weights, tmp_path / "resnet/model.safetensors")
+    options = sets("model.backbone.weights=resnet", "model.backbone.frozen=false")
+    cli(*train(cache, "run", *options, "--max-steps", 1))
+    assert torch.equal(load_file("run/last.safetensors")["backbone.resnet.conv1.weight"], weights["conv1.weight"])
+    save_file({"other": torch.zeros(1)}, tmp_path / "resnet/model.safetensors")
+    assert "lacks conv1.weight" in refusal(*train(cache, "second", *options))
+    cli("train", "--run", "run", "--max-steps", 2)
 
 
 def test_a_module_of_ones_own_trains_and_is_asked_for_again(cache, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..config import override
-from ..errors import InputError
+from ..errors import InputError, some
 from ..files import digest, owning, write_text
 from ..manifest import Manifest, Split, load_manifest
 from ..predict.saved import SavedModel
@@ -80,6 +80,8 @@ def compare(
     manifest: Manifest | None = None,
 ) -> str:
     """`sources` are run folders and prediction files. Files are scored against `labels`, or else a run's cache."""
+    if missing := [source for source in sources if not source.exists()]:
+        raise InputError(f"There is no run or prediction file {some(missing)}.")
     sources = list({source.resolve(): source for source in sources}.values())
     runs = {source: SavedModel(source, cache) for source in sources if source.is_dir()}
     truth = cache or next((saved.cache.path for saved in runs.values()), None)

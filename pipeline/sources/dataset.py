@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import InputError, Problems, command, some
+from ..errors import InputError, Problems, some
 from ..manifest import Manifest, load_manifest
 from . import layouts
 from .labels import LABEL_FILES, WHERE_TO_GET, find_labels, read_labels
@@ -36,7 +36,7 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
     if not data.is_dir():
         raise InputError(
             f"There is no folder {data}. Name the 4D-OR download with --data (DATA= for make), "
-            f"or make a simulated one with {command('simulate', data)}."
+            "or write a simulated one with `tritemp simulate DIR`."
         )
     readers = [import_module(f"{layouts.__name__}.{module.name}") for module in pkgutil.iter_modules(layouts.__path__)]
     for level in [data], _folders(data):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
+from ..errors import InputError
 from ..files import read_json, reading
 from ..manifest import staff_name
 from .cameras import Array
@@ -47,7 +48,11 @@ def read_poses(path: Path, patient: str | None) -> dict[str, Array]:
     joints = defaultdict(list)
     for joint in annotation.labels:
         at = joint.point3d.location
-        joints[joint.person].append((at.x, at.y, at.z))
+        joints[" ".join(joint.person.split())].append((at.x, at.y, at.z))
+    for name, found in joints.items():
+        # A slip in one joint's name would make a new person, and shift everyone's number.
+        if len(found) < 3:
+            raise InputError(f"{path}: {name!r} has only {len(found)} of {len(JOINTS)} joints. Is the name misspelt?")
     names = {name: staff_name(number) for number, name in enumerate(sorted(joints.keys() - {patient}))}
     return {names.get(name, name): np.array(at) @ WORLD_FROM_TOOL.T + TOOL_ORIGIN_M for name, at in joints.items()}
 
