@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from tqdm import tqdm
-
 from .allowance import allowed_workers
 from .errors import InputError
+from .progress import progress_bar
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -63,7 +62,7 @@ def run_tasks(
 
     with (
         connect(min(workers or allowed_workers(), len(tasks)), scheduler) as client,
-        tqdm(total=sum(scans), desc=title, unit="scan", disable=None) as bar,
+        progress_bar(title, "scan", total=sum(scans)) as bar,
     ):
         futures = {client.submit(work, task, pure=False): number for number, task in enumerate(tasks)}
         for future in as_completed(futures, loop=client.loop):

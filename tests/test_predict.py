@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import TINY, cli, refusal, take_folder
+from support import TINY, cli, edit_json, refusal, take_folder
 
 import tritemp
 from tritemp.pipeline.errors import InputError, Problems
@@ -107,6 +107,15 @@ def test_stored_predictions_are_not_served_for_newer_weights(cache, tmp_path):
         cli("predict", "--run", "run", "--split", "val")
         scores.append(read(tmp_path / "run/predictions/val")[1])
     assert not np.array_equal(*scores)
+
+
+def test_an_edited_decoding_is_obeyed_and_a_misspelt_one_refused(run, expected, tmp_path):
+    path = shutil.copytree(run, tmp_path / "run") / "decoding.json"
+    edit_json(path, lambda decoding: decoding.update(possible=[["Patient", "LyingOn", "operating_table"]]))
+    cli("predict", "--run", "run", "--out", "out")
+    assert {row[1] for rows in read(tmp_path / "out")[0].values() for row in rows} == {"LyingOn"}
+    edit_json(path, lambda decoding: decoding.update(thresholds={"Sawwing": 0.3}))
+    assert "does not know 'Sawwing'" in refusal("predict", "--run", "run")
 
 
 def test_show_draws_a_runs_errors_in_red(run):

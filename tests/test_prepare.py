@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from support import TINY, cli, contents, edit_json, refusal, spawn, take_folder
+from support import TINY, cli, contents, edit_json, free_port, refusal, spawn, take_folder
 
 from tritemp.pipeline.allowance import allowed_workers
 from tritemp.pipeline.cache.blocks import Block, write_block
@@ -134,8 +133,7 @@ def test_a_write_that_fails_for_want_of_room_is_explained_and_loses_nothing(data
 
 
 def test_a_real_dask_cluster_finishes_though_a_worker_is_killed(data, cache, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     address, local = (
         f"tcp://127.0.0.1:{port}",
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],

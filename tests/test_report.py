@@ -147,6 +147,11 @@ def test_the_papers_table_stands_only_beside_the_whole_real_test_split(tmp_path,
     assert table().f1["macro_14"] == 1 and set(pd.read_csv("out/per_take.csv")["take"]) == {2, 6}
 
 
+def test_the_published_means_are_those_of_the_published_predicates():
+    published = pd.read_csv(ROOT / "data_manifests" / "published.csv", index_col=0)
+    assert published[:14].mean().round(3).tolist() == published.loc["macro_14"].tolist() == [0.733, 0.871, 0.903]
+
+
 def test_users_names_stay_text_in_html_csv_and_latex(perfect, labels, tmp_path):
     name = "=<b>x"
     manifest = (ROOT / "data_manifests" / "4d-or.toml").read_text().replace("CloseTo", f'"{name}"')

@@ -95,7 +95,7 @@ def test_nan_points_are_dropped_together_with_their_instance_labels(own_data, ca
         assert ours[name] == pytest.approx(clean[name], abs=0.01)
 
 
-def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, tmp_path):
+def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, tmp_path, caplog):
     (own_data / "instance_labels_pred").mkdir()
     (own_data / "instance_labels" / "1_000009.npz").rename(own_data / "instance_labels_pred" / "1_000009.npz")
     (own_data / "instance_labels" / "1_000010.npz").unlink()
@@ -103,10 +103,16 @@ def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, 
         (take_folder(own_data, 1) / "annotations" / f"{scan:06d}.json").unlink()
     cli("build-targets", *prepare(own_data)[1:])
     ours, clean = (Cache(folder).graphs("train") for folder in (tmp_path / "cache", cache))
+    assert "lacks 1_000010.npz, so" in caplog.text and "lacks 000008.json, 000009.json" in caplog.text
     assert ours[1, 8].entities["human_0"] == pytest.approx(clean[1, 8].entities["human_0"], abs=0.05)
     assert ours[1, 9].entities["operating_table"] == clean[1, 9].entities["operating_table"] is not None
     assert ours[1, 9].entities["human_0"] is None and ours[1, 10].entities["operating_table"] is None
     assert [graph.relations for graph in ours.values()] == [graph.relations for graph in clean.values()]
+
+
+def test_a_trimmed_timestamp_list_is_refused_since_labels_would_shift(own_data):
+    edit_json(take_folder(own_data, 1) / "timestamp_to_pcd_and_frames_list.json", lambda rows: rows.pop(5))
+    assert "row 5 names cloud 6, so rows are missing" in refusal(*prepare(own_data))
 
 
 def test_a_slip_in_a_persons_name_does_not_renumber_the_staff(own_data):

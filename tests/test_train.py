@@ -12,7 +12,7 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import load_file, save_file
-from support import TINY, cli, edit_json, refusal, sets, spawn
+from support import TINY, cli, edit_json, free_port, refusal, sets, spawn
 from torch import nn
 
 import tritemp
@@ -79,8 +79,7 @@ def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(c
 def test_two_processes_and_accumulation_take_the_update_of_one_process(cache, tmp_path):
     cli(*train(cache, "one", *PLAIN))
     cli(*train(cache, "parts", *PLAIN, *sets("train.accumulate=2")))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     launch = (
         f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m -- tritemp".split()
     )

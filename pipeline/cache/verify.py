@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ..errors import InputError, Problems, command
+from ..progress import progress_bar
 from .blocks import Block, discard
 from .index import FEATURES, TEXT, of_view, writing
 from .reader import Cache
@@ -15,7 +14,7 @@ def check_cache(path: Path, discard_damaged: bool = False) -> tuple[Problems, li
     cache, problems = Cache(path), Problems()
     names = [block.relative_to(path).as_posix() for block in sorted(path.glob("[!.]*/[!.]*/"))]
     names, damaged = [name for name in names if name.startswith((*cache.index.plan, FEATURES, TEXT))], []
-    for name in tqdm(names, desc="verify", unit="block", disable=None):
+    for name in progress_bar("verify", "block", names):
         try:
             Block(path, name).verify()
         except InputError as error:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from itertools import count, groupby
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.optimize import linear_sum_assignment
 
 from ..graphs import Graphs, Relation, SceneGraph, SceneId, to_box
@@ -22,13 +22,19 @@ class Decoding(BaseModel):
 
     possible: list[tuple[str, str, str]] | None = None
     """The triplets of classes that may be predicted; None allows all."""
-    thresholds: dict[str, float] = {}
-    smoothing: float = 0.0
+    thresholds: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The weight of the past in a running mean of each pair's scores."""
     gains: dict[str, float] = {}
     """What each of the three added to the validation score when it was tried."""
     source: str = ""
     """A hash of the weights that it was fitted to."""
+
+    def check_names(self, manifest: Manifest) -> None:
+        triplets = self.possible or []
+        predicates = {*self.thresholds, *(predicate for _, predicate, _ in triplets)} - manifest.predicates.keys()
+        if unknown := predicates | {end for triplet in triplets for end in triplet[::2]} - set(manifest.classes):
+            raise ValueError(f"the model does not know {min(unknown)!r}")
 
     def describe(self) -> str:
         used = {

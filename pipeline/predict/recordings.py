@@ -6,14 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ..allowance import allowed_cpus
 from ..errors import Problems
 from ..graphs import Graphs
 from ..manifest import load_manifest
 from ..prepare.check import check_files
 from ..prepare.geometry import check_geometry
+from ..progress import progress_bar
 from ..sources.cameras import Array
 from ..sources.clouds import Cloud
 from ..sources.dataset import check_views, open_dataset
@@ -51,7 +50,7 @@ def predict_recordings(
         check_geometry(scans, views, dataset.manifest, problems)
     problems.raise_errors()
     dense: Dense = {}
-    with tqdm(total=sum(map(len, takes.values())), desc="predict", unit="scan", disable=None) as bar:
+    with progress_bar("predict", "scan", total=sum(map(len, takes.values()))) as bar:
         for scans in takes.values():
             predictor = Predictor(saved, scans[0].cameras)
             for scan, prepared in zip(scans, _prepared(predictor, scans)):

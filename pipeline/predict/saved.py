@@ -5,8 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
 from ..cache.index import FRAMES, POINTS, PROJECTIONS, of_view
 from ..cache.reader import Cache
 from ..config import differences
@@ -14,6 +12,7 @@ from ..errors import InputError, warn
 from ..files import digest, read_json, reading, write_json
 from ..graphs import Graphs
 from ..manifest import Split
+from ..progress import progress_bar
 from ..train.run import DECODING, read_run, weights_of
 from .decoding import Decoding, decode
 from .dense import Dense, Origin, read_dense
@@ -102,7 +101,7 @@ class SavedModel:
 
             scenes = predict_split(self.network, self.cache, split, self.config)
             total = sum(self.cache.takes(split).values())
-            self._dense[split] = dict(tqdm(scenes, f"predict {split}", total, unit="scan", disable=None))
+            self._dense[split] = dict(progress_bar(f"predict {split}", "scan", scenes, total=total))
         return self._dense[split]
 
     @cached_property
@@ -111,6 +110,7 @@ class SavedModel:
         if (path := self.folder / DECODING).exists():
             with reading(path, "decoding file"):
                 stored = Decoding.model_validate(read_json(path, "decoding file"))
+                stored.check_names(self.manifest)
             if stored.source == self.checksum or self.record.cache is None:
                 return stored
         same_splits = (

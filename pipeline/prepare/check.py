@@ -7,12 +7,11 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tqdm import tqdm
-
 from ..cache.index import add_stage
 from ..config import PrepareSettings
 from ..errors import InputError, Problems
 from ..manifest import class_of
+from ..progress import progress_bar
 from ..sources.dataset import Dataset
 from ..sources.images import inspect_photo
 from ..sources.recording import Scan
@@ -44,7 +43,7 @@ def _inspect(scan: Scan, views: Sequence[int]) -> list[str]:
 def check_files(scans: Sequence[Scan], views: Sequence[int], problems: Problems) -> None:
     with ThreadPoolExecutor(READERS) as pool:
         inspected = pool.map(partial(_inspect, views=views), scans)
-        for faults in tqdm(inspected, total=len(scans), desc="check", unit="scan", disable=None):
+        for faults in progress_bar("check", "scan", inspected, total=len(scans)):
             problems.errors += [line for fault in faults for line in fault.splitlines()]
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from ...model.network import seeded_backbone
 from ..cache.blocks import write_block
@@ -14,6 +13,7 @@ from ..cache.reader import Cache, features_stage
 from ..config import load_config
 from ..hardware import default_device
 from ..predict.inference import encode
+from ..progress import progress_bar
 from ..sources.images import decode_photo
 from ..train.pretrained import checksum, load_pretrained
 
@@ -30,7 +30,7 @@ def cache_features(path: Path, config: str | Path | None = None, overrides: Sequ
         cache.require(of_view(FRAMES, view) for view in settings.views)
         todo = [(view, block) for view in settings.views for block in cache.lacking(features_stage(name, view))]
         total = sum(len(cache.index.scenes_of(block)) for _, block in todo)
-        with tqdm(total=total, desc="features", unit="frame", disable=None) as bar:
+        with progress_bar("features", "frame", total=total) as bar:
             for view, block in todo:
                 stage, scenes = features_stage(name, view), cache.index.scenes_of(block)
                 frames = np.stack([decode_photo(cache.frame(scene, view)) for scene in scenes])

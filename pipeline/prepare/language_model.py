@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from tqdm import tqdm
 
 from ..cache.text import LLAVA_MED
 from ..errors import InputError, some
 from ..hardware import default_device
+from ..progress import progress_bar
 
 LLAVA_MED_REVISION = "91bb16c122001ddc9cf1fd36ce1dae09448943a2"
 LARGE_MODEL_WIDTH = 2048
@@ -89,7 +89,7 @@ class LanguageModel:
         shares_prefixes = config.model_type in ("llama", "mistral")
         distinct = sorted(set(rows))
         means: dict[tuple[int, ...], Tensor] = {}
-        with tqdm(total=len(distinct), desc="embed", unit="sentence", disable=None) as bar:
+        with progress_bar("embed", "sentence", total=len(distinct)) as bar:
             for part in self._by_prefix(distinct) if shares_prefixes else self._by_length(distinct):
                 means |= part
                 bar.update(len(means) - bar.n)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ..cache.reader import Cache
-from ..errors import InputError, some
+from ..errors import InputError, some, warn
 from ..graphs import Graphs
 from ..manifest import Manifest, Split
 from ..predict.dense import Origin, read_entities
@@ -101,10 +101,19 @@ def evaluate_run(saved: "SavedModel", split: Split | None = None, rule: Rule | N
     return evaluation
 
 
-def _with_boxes(graphs: Graphs, dense: Path) -> tuple[Graphs, Origin]:
-    entities, origin = read_entities(dense)
-    if unfit := [scene for scene, graph in graphs.items() if graph.entities.keys() - entities.get(scene, {}).keys()]:
-        raise InputError(f"{dense} does not belong to the prediction file beside it: they differ in {some(unfit)}.")
+def _with_boxes(graphs: Graphs, dense: Path) -> tuple[Graphs, Origin | None]:
+    """Adds the boxes from the file that `tritemp predict` wrote beside the graphs, if it still fits them."""
+    if not dense.exists():
+        return graphs, None
+    try:
+        entities, origin = read_entities(dense)
+        if unfit := [
+            scene for scene, graph in graphs.items() if graph.entities.keys() - entities.get(scene, {}).keys()
+        ]:
+            raise InputError(f"{dense} has other entities than the prediction file in {some(unfit)}.")
+    except InputError as error:
+        warn(f"{error} Its boxes are not used.")
+        return graphs, None
     return {scene: replace(graph, entities=entities.get(scene, {})) for scene, graph in graphs.items()}, origin
 
 
@@ -114,9 +123,7 @@ def evaluate_file(
     """The truth is in `labels`, or else in the cache, which also has the true boxes."""
     cache = Cache(cache_path) if cache_path else None
     manifest = cache.manifest if cache else manifest
-    predicted, origin = read_official(predictions, manifest), None
-    if (dense := predictions.with_suffix(".h5")).exists():
-        predicted, origin = _with_boxes(predicted, dense)
+    predicted, origin = _with_boxes(read_official(predictions, manifest), predictions.with_suffix(".h5"))
     truth = cache.graphs(None, origin.view if origin else None) if cache else {}
     if labels:
         read = require_labels(labels, manifest)

@@ -124,7 +124,7 @@ class DepthMaps:
         return [path for view in self.views for path in (view.depth, view.photo)]
 
     def inspect(self) -> None:
-        problems = Problems()
+        problems = Problems([] if self.views else ["A scan has no calibrated camera to fuse its cloud from."])
         for view in self.views:
             for inspect, path in (inspect_depth, view.depth), (inspect_photo, view.photo):
                 with problems.collect():
@@ -154,9 +154,9 @@ def read_instances(path: Path, points: int | None) -> Array:
     with reading(path, "instance labels"):
         try:
             with zipfile.ZipFile(path) as archive, archive.open("arr_0.npy") as member:
-                first = np.lib.format.read_magic(member) == (1, 0)
-                read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-                shape, _, dtype = read_header(member)
+                if np.lib.format.read_magic(member) != (1, 0):  # NumPy writes no other for a plain array.
+                    raise ValueError("arr_0 is not a plain array")
+                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
                 if dtype.kind not in "iuf" or not 0 < np.prod(shape, dtype=float) <= MAX_POINTS:
                     raise ValueError(f"arr_0 must hold at most {MAX_POINTS:,} numbers, not {shape} of {dtype}")
                 member.seek(0)

@@ -12,7 +12,6 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from ...model.losses import Criterion, count
 from ...model.network import TriTempOR
@@ -21,6 +20,7 @@ from ..allowance import reuse_freed_memory
 from ..cache.loading import load, loader_workers, to_device
 from ..errors import InputError
 from ..hardware import autocast, compile_in_place
+from ..progress import progress_bar
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
@@ -122,8 +122,11 @@ class Trainer:
         epoch, saved, stopped = self.batches.steps_per_epoch, time.monotonic(), False
         shown: dict[str, float] = {}
         updates = load(self.batches, range(progress.step, last_step), self.workers, self.device)
-        quiet = None if self.accelerator.is_main_process else True
-        with _stop_requests() as asked, tqdm(total=total, initial=progress.step, desc="train", disable=quiet) as bar:
+        quiet = not self.accelerator.is_main_process
+        with (
+            _stop_requests() as asked,
+            progress_bar("train", "step", total=total, initial=progress.step, disable=quiet) as bar,
+        ):
             for parts in self.metrics.timed(updates):
                 rate = set_rate(self.optimiser, train, progress.step, total)
                 losses, stopped = self.update(parts, asked.is_set())

@@ -1,10 +1,12 @@
 """A run folder, or an exported model: what it records about itself."""
 
 import json
+import platform
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..cache.index import has_index, read_index
 from ..config import Config
@@ -18,6 +20,11 @@ RECORD, METRICS, DECODING = "run.json", "metrics.jsonl", "decoding.json"
 BEST, LAST, CHECKPOINT = "best.safetensors", "last.safetensors", "checkpoint.safetensors"
 
 
+def _versions() -> dict[str, str]:
+    packages = "tritemp", "torch", "accelerate", "numpy", "zarr"
+    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+
+
 class RunRecord(BaseModel):
     format: int = FORMAT
     config: Config
@@ -29,9 +36,9 @@ class RunRecord(BaseModel):
     cache: Path | None
     """None in an exported model."""
     cache_fingerprint: str
-    total_steps: int
+    total_steps: int = 0
     initialised_from: Path | None = None
-    versions: dict[str, str]
+    versions: dict[str, str] = Field(default_factory=_versions)
 
 
 def read_run(run: Path) -> RunRecord:

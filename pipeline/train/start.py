@@ -1,9 +1,7 @@
 """`tritemp train`: starts a run, or checks that it can be resumed, and hands it to the loop."""
 
-import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +17,7 @@ from ..cache.loading import loader_workers
 from ..cache.reader import Cache
 from ..cache.text import Embeddings, read_embeddings
 from ..config import Config, differences, leaves, load_config
-from ..errors import InputError, command, warn
+from ..errors import InputError, command
 from ..files import digest, owning
 from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
@@ -67,7 +65,9 @@ def _check_cache(cache: Cache, config: Config) -> None:
         )
 
 
-def _check_resume(run: Path, before: RunRecord, config: Config) -> None:
+def _check_resume(run: Path, before: RunRecord, config: Config, origin: Path | None) -> None:
+    if origin != before.initialised_from:
+        raise InputError(f"{run} has started already. --init-from needs a new --run.")
     free = {"name": before.config.name, "machine": before.config.machine}
     if changed := differences(before.config, config.model_copy(update=free)):
         advice = f"Name a new --run; add --init-from {run} to start it from these weights."
@@ -111,22 +111,23 @@ def _explaining_memory(config: Config) -> Iterator[None]:
         ) from None
 
 
-def _record(
-    cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, origin: Path | None
-) -> RunRecord:
-    return RunRecord(
-        config=config,
-        manifest=cache.manifest,
-        text_model=text.model if text else None,
-        text_width=text.predicates.shape[1] if text else 0,
-        substitutes=(parts or Parts()).substitutes(),
-        cache=cache.path.resolve(),
-        cache_fingerprint="",
-        total_steps=0,
-        initialised_from=origin,
-        versions={"python": platform.python_version()}
-        | {n: version(n) for n in ("tritemp", "torch", "accelerate", "zarr")},
-    )
+def _inputs(cache: Cache, config: Config, before: RunRecord | None) -> tuple[Embeddings | None, str]:
+    """The embeddings that the run uses, and a hash of everything that it learns from."""
+    cache.require([targets := of_view(TARGETS, config.model.views[0])])
+    scans = cache.fingerprint([*MomentReader(cache, config.model.views).stages, targets])
+    wanted = (before.text_model if before else config.model.text) or "none"
+    text = None if wanted == "none" else read_embeddings(cache, wanted)
+    fingerprint = digest(scans, text and text.content)
+    if before and before.cache_fingerprint != fingerprint:
+        raise InputError(f"The cache {cache.path} does not hold the data that the run started on. Name a new --run.")
+    return text, fingerprint
+
+
+def _batches(cache: Cache, config: Config, objective: Objective, accelerator: Accelerator) -> TrainingBatches:
+    backbone = checksum(objective.model.backbone) if config.model.backbone.frozen else None
+    memory_bytes = config.machine.memory_gb * 1e9 / max(1, loader_workers(config.machine, accelerator.device))
+    reader = MomentReader(cache, config.model.views, backbone, memory_bytes)
+    return TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
 
 
 def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Path | None) -> Objective:
@@ -157,28 +158,23 @@ def train(
     cache, run, init_from = (Path(path) if path else None for path in (cache, run, init_from))
     opened, run, settings, before = _resolve(cache, run, config, overrides)
     _check_cache(opened, settings)
+    origin = init_from.resolve() if init_from else before.initialised_from if before else None
     if before:
-        _check_resume(run, before, settings)
-        if init_from and init_from.resolve() != before.initialised_from:
-            raise InputError(f"{run} has started already. --init-from needs a new --run.")
-    opened.require([targets := of_view(TARGETS, settings.model.views[0])])
-    fingerprint = opened.fingerprint([*MomentReader(opened, settings.model.views).stages, targets])
-    wanted = (before.text_model if before else settings.model.text) or "none"
-    text = None if wanted == "none" else read_embeddings(opened, wanted)
-    fingerprint = digest(fingerprint, text and text.content)
-    if before and before.cache_fingerprint != fingerprint:
-        raise InputError(f"The cache {opened.path} does not hold the data that {run} was started on. Name a new --run.")
-
-    accelerator, progress = _accelerator(run, settings), _progress(run)
-    record = before or _record(opened, settings, text, parts, init_from and init_from.resolve())
-    record = record.model_copy(
-        update={"config": settings, "cache": opened.path.resolve(), "cache_fingerprint": fingerprint}
+        _check_resume(run, before, settings, origin)
+    text, fingerprint = _inputs(opened, settings, before)
+    record = RunRecord(
+        config=settings,
+        manifest=opened.manifest,
+        text_model=text.model if text else None,
+        text_width=text.predicates.shape[1] if text else 0,
+        substitutes=before.substitutes if before else (parts or Parts()).substitutes(),
+        cache=opened.path.resolve(),
+        cache_fingerprint=fingerprint,
+        initialised_from=origin,
     )
-    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else record.initialised_from)
-    backbone = checksum(objective.model.backbone) if settings.model.backbone.frozen else None
-    memory_bytes = settings.machine.memory_gb * 1e9 / max(1, loader_workers(settings.machine, accelerator.device))
-    reader = MomentReader(opened, settings.model.views, backbone, memory_bytes)
-    batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
+    accelerator, progress = _accelerator(run, settings), _progress(run)
+    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else origin)
+    batches = _batches(opened, settings, objective, accelerator)
     last_step, interrupted = min(max_steps or len(batches), len(batches)), False
     with owning(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
         if _progress(run) != progress:
@@ -188,8 +184,6 @@ def train(
                 write_run(run, record.model_copy(update={"total_steps": len(batches)}))
             accelerator.init_trackers("tritemp", {key: str(value) for key, value in leaves(settings.model_dump())})
             trainer = Trainer(run, objective, batches, progress, accelerator)
-            if not trainer.validation.truth:
-                warn("The cache has no validation labels, so the last weights stand in for the best.")
             interrupted = trainer.fit(last_step)
         accelerator.end_training()
     return Trained(run, progress.step, len(batches), progress.best_f1 if progress.best_f1 >= 0 else None, interrupted)

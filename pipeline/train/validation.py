@@ -6,6 +6,7 @@ from accelerate.utils import gather_object
 from ...model.network import TriTempOR
 from ..cache.clips import MomentReader
 from ..config import Config
+from ..errors import warn
 from ..predict.decoding import Decoding, decode
 from ..predict.inference import SplitChunks, predict_chunks
 from ..report.scores import score
@@ -15,6 +16,8 @@ class Validation:
     def __init__(self, reader: MomentReader, config: Config, accelerator: Accelerator, workers: int) -> None:
         self.chunks, self.manifest = SplitChunks(reader, "val", config.model.window), reader.cache.manifest
         self.truth, self.workers = reader.cache.graphs("val", config.model.views[0]), workers
+        if not self.truth and accelerator.is_main_process:
+            warn("The cache has no validation labels, so the last weights stand in for the best.")
         self.share = range(accelerator.process_index, len(self.chunks), accelerator.num_processes)
 
     def __call__(self, model: TriTempOR) -> dict[str, float]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, TypeAdapter
 
-from ...errors import InputError, Problems
+from ...errors import InputError, Problems, some
 from ...files import read_json, reading
 from ...graphs import SceneId
 from ...manifest import Manifest
@@ -47,8 +47,16 @@ def _counters(path: Path) -> list[dict[str, int]]:
         rows = _ROWS.validate_python(read_json(path, "timestamp list"))
         if not 0 < len(rows) <= MAX_SCANS:
             raise ValueError(f"it lists {len(rows):,} scans, and the limits are 1 and {MAX_SCANS:,}")
-        wanted = re.compile(r"pcd|(color|depth)_\d+")
-        return [_COUNTERS.validate_python({k: v for k, v in row.items() if wanted.fullmatch(k)}) for _, row in rows]
+        wanted = re.compile(r"pcd|(color|depth)_[1-9]\d*")
+        counters = [_COUNTERS.validate_python({k: row[k] for k in filter(wanted.fullmatch, row)}) for _, row in rows]
+        # Labels and poses go by position, so in a trimmed list they would fall on the wrong scans.
+        if ahead := [(index, row["pcd"]) for index, row in enumerate(counters) if row.get("pcd", 0) > index]:
+            raise ValueError("row {} names cloud {}, so rows are missing before it".format(*ahead[0]))
+        return counters
+
+
+def _views(row: dict[str, int]) -> list[int]:
+    return sorted(int(key.removeprefix("color_")) for key in row if key.startswith("color_"))
 
 
 def _cameras(folder: Path, manifest: Manifest, problems: Problems) -> dict[int, Camera]:
@@ -71,25 +79,41 @@ def _read_take(take: int, folder: Path, manifest: Manifest, problems: Problems) 
     fused = not any(name.endswith(".pcd") and name[0] != "." for name in _names(folder / "pcds"))
     if fused and not (folder / "depthimage").is_dir():
         raise InputError(f"{folder} has neither clouds in pcds/ nor depth maps in depthimage/.")
+    if fused and (uncalibrated := [view for view in _views(rows[0]) if view not in cameras]):
+        problems.warnings.append(
+            f"{folder}: cameras {uncalibrated} have no calibration, and are left out of the cloud."
+        )
     # Instance labels follow the order of a PCD file's points, which a fused cloud does not have.
     kinds = [] if fused else [folder.parent / TRUE_INSTANCES, folder.parent / PREDICTED_INSTANCES]
     instance_files, pose_files = {kind: _names(kind) for kind in kinds}, _names(folder / "annotations")
     scans = []
     for index, row in enumerate(rows):
         scene, number = SceneId(take, index), row.get("pcd", index)
-        photos = {int(k[6:]): folder / PHOTO.format(int(k[6:]), n) for k, n in sorted(row.items()) if k[0] == "c"}
+        photos = {view: folder / PHOTO.format(view, row[f"color_{view}"]) for view in _views(row)}
         cloud = (
             _depth_maps(folder, row, cameras, photos)
             if fused
             else CloudFile(folder / CLOUD.format(number), manifest.units_per_metre)
         )
-        poses = folder / POSES.format(number)
+        poses = folder / POSES.format(index)
         labelled = next((kind / f"{scene}.npz" for kind in kinds if f"{scene}.npz" in instance_files[kind]), None)
         is_true = labelled is not None and labelled.parent.name == TRUE_INSTANCES
         scans.append(
             Scan(scene, cameras, photos, cloud, poses if poses.name in pose_files else None, labelled, is_true)
         )
+    _name_gaps(scans, folder, problems)
     return scans
+
+
+def _name_gaps(scans: list[Scan], folder: Path, problems: Problems) -> None:
+    """A take may have no poses or instance labels at all. If it has some, the missing ones deserve a word."""
+    gaps = {
+        folder / "annotations": [f"{scan.id.scan:06d}.json" for scan in scans if not scan.poses],
+        folder.parent / TRUE_INSTANCES: [f"{scan.id}.npz" for scan in scans if not scan.instances],
+    }
+    for place, missing in gaps.items():
+        if 0 < len(missing) < len(scans):
+            problems.warnings.append(f"{place} lacks {some(missing, 20)}, so those scans will have fewer boxes.")
 
 
 def read(root: Path, manifest: Manifest, problems: Problems) -> Takes:
