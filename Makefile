@@ -53,4 +53,5 @@ test: lint
 bench: setup
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/whole_dataset.py
 	$(BIN)/python benchmarks/gpu.py

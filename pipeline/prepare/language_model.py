@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -20,8 +20,14 @@ TOKENS_PER_PASS = 512
 _NESTED_TOWER = {r"^language_model\.model\.": "", r"^model\.language_model\.": ""}
 
 
-def _architecture(model: str, revision: str | None) -> tuple[Any, Any, dict[str, str] | None]:
-    """The class that holds the text tower, its config, and how to rename the checkpoint's tensors for it."""
+class _Architecture(NamedTuple):
+    tower: Any
+    config: Any
+    tokenizer: Any = transformers.AutoTokenizer
+    renames: dict[str, str] | None = None
+
+
+def _architecture(model: str, revision: str | None) -> _Architecture:
     settings, _ = transformers.PreTrainedConfig.get_config_dict(model, revision=revision)
     kind = settings.get("model_type")
     if "delta" in Path(model).name.lower():
@@ -31,13 +37,16 @@ def _architecture(model: str, revision: str | None) -> tuple[Any, Any, dict[str,
     if kind == "llava_mistral":
         # The Auto classes do not know this type. It is a Mistral with extra keys for the vision side.
         tower = {key: value for key, value in settings.items() if key not in ("model_type", "architectures")}
-        return transformers.MistralModel, transformers.MistralConfig(**tower), None
+        return _Architecture(
+            transformers.MistralModel, transformers.MistralConfig(**tower), transformers.LlamaTokenizer
+        )
     config = transformers.AutoConfig.from_pretrained(model, revision=revision)
     if kind in ("clip", "clip_text_model"):
-        return transformers.CLIPTextModel, config.get_text_config(), None
+        return _Architecture(transformers.CLIPTextModel, config.get_text_config())
     if "text_config" in settings:
-        return transformers.AutoModel, config.get_text_config(), _NESTED_TOWER
-    return transformers.AutoModelForTextEncoding if config.is_encoder_decoder else transformers.AutoModel, config, None
+        return _Architecture(transformers.AutoModel, config.get_text_config(), renames=_NESTED_TOWER)
+    auto = transformers.AutoModelForTextEncoding if config.is_encoder_decoder else transformers.AutoModel
+    return _Architecture(auto, config)
 
 
 def _passes(token_rows: list[tuple[int, ...]]) -> Iterator[dict[tuple[int, ...], int]]:
@@ -58,8 +67,8 @@ class LanguageModel:
         transformers.logging.disable_progress_bar()
         revision, device = LLAVA_MED_REVISION if model == LLAVA_MED else None, default_device()
         try:
-            kind, config, renames = _architecture(model, revision)
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(model, revision=revision, config=config)
+            kind, config, tokenizer, renames = _architecture(model, revision)
+            self.tokenizer = tokenizer.from_pretrained(model, revision=revision)
             large = getattr(config, "hidden_size", 0) >= LARGE_MODEL_WIDTH
             self.network, loading = kind.from_pretrained(
                 model,

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# The tables of docs/simulation.md. It takes about two hours on one core, and resumes if it is run again.
+#
+#     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
+set -euo pipefail
+labels=$(realpath "$2")
+manifest=$(realpath "$(dirname "$0")/../data_manifests/4d-or.toml")
+mkdir -p "$1" && cd "$1"
+export OMP_NUM_THREADS=1
+stand_in=HuggingFaceTB/SmolLM2-135M-Instruct
+recipe=(--config demo --set train.epochs=10 --set train.validate_every=2)
+
+# Takes 4 and 8 act out the real labels. One is trained on, and the other is held out beside a scripted take.
+tritemp simulate room --labels "$labels" --scans 400 --seed 2
+sed 's/^train = .*/train = [1, 3, 4, 5, 7, 9]/; s/^val = .*/val = [2, 10]/; s/^test = .*/test = [6, 8]/' \
+    "$manifest" > room/manifest.toml
+tritemp prepare --data room --config demo
+tritemp embed-text --model $stand_in
+tritemp cache-features
+
+tritemp train --run long "${recipe[@]}" --set train.epochs=18
+tritemp report --run long
+
+if [ ! -d bare-cache ]; then
+    cp -al room bare-room && rm -r bare-room/instance_labels
+    cp -a cache bare-cache
+fi
+tritemp prepare --data bare-room --cache bare-cache
+tritemp train --cache bare-cache --run withheld "${recipe[@]}"
+tritemp report --run withheld
+
+tritemp ablate inputs --out ablate --seeds 1 "${recipe[@]}"
+tritemp train --run ablate/without-text/seed-0 "${recipe[@]}" --set model.text=none
+tritemp train --run clips "${recipe[@]}" --set train.batch=32 --set train.clip=4 --set train.learning_rate=4e-3
+tritemp train --run fp32 "${recipe[@]}" --set machine.precision=fp32
+tritemp compare ablate/full/seed-0 ablate/without-text/seed-0 clips fp32
+
+# The paper's model, pretrained and with its backbone trained, on eight scenes.
+tritemp simulate few --take 1 --scans 8
+tritemp prepare --data few --cache few-cache --set prepare.frames.short_side=128 --set prepare.points.anchors=256
+tritemp embed-text --cache few-cache --model $stand_in
+tritemp train --cache few-cache --run few-run --set 'train.augment.short_sides=[128]' --set train.epochs=250 \
+    --set train.validate_every=250 --set train.learning_rate=4e-4 --set train.warmup_steps=20
+tritemp report --run few-run --split train

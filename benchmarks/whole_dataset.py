@@ -1,0 +1,67 @@
+"""Times the commands whose work is set by the size of 4D-OR: 6,734 full-size scans, here hard links to a few."""
+
+import json
+import random
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from commands import measure
+from inputs import full_size_takes
+
+from tritemp.pipeline.graphs import SceneId
+from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.simulate.script import write_script
+from tritemp.pipeline.sources.labels import label_record, require_labels
+from tritemp.pipeline.sources.layouts import download
+
+MANIFEST, DISTINCT = load_manifest(), 16
+
+
+def link(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.hardlink_to(source)
+
+
+def repeat_download(few: Path, root: Path) -> None:
+    source, records = few / download.TAKE_FOLDER.format(1), []
+    photos = {view: sorted(source.glob(f"colorimage/camera0{view}*")) for view in (1, 6)}
+    graphs = require_labels(few / "labels", MANIFEST).graphs
+    for take, scans in MANIFEST.scans.items():
+        folder = root / download.TAKE_FOLDER.format(take)
+        for camera in source.glob("camera*.json"):
+            link(camera, folder / camera.name)
+        for scan in range(scans):
+            scene, original = SceneId(take, scan), SceneId(1, scan % DISTINCT)
+            for pattern in download.CLOUD, download.POSES:
+                link(source / pattern.format(original.scan), folder / pattern.format(scan))
+            for view in photos:
+                link(photos[view][original.scan], folder / download.PHOTO.format(view, scan))
+            link(few / f"instance_labels/{original}.npz", root / f"instance_labels/{scene}.npz")
+            records.append(label_record(scene, graphs[original], {}, MANIFEST))
+        rows = [[scan, dict.fromkeys(("pcd", "color_1", "color_6"), f"{scan:06d}")] for scan in range(scans)]
+        (folder / download.TIMESTAMPS).write_text(json.dumps(rows))
+    (root / "relationships_train.json").write_text(json.dumps({"scans": records}))
+
+
+def write_test_split(folder: Path) -> None:
+    """Labels, and predictions with a tenth of the relations lost and the patient numbered among the staff."""
+    records, predictions, rng = [], {}, random.Random(0)
+    for take in MANIFEST.splits["test"]:
+        for scan, cue in enumerate(write_script(MANIFEST.scans[take], np.random.default_rng(take))):
+            records.append(label_record(SceneId(take, scan), *cue, MANIFEST))
+            names = {name: f"human_{n}" for name, n in zip([*cue.roles, "Patient"], rng.sample(range(9), 6))}
+            kept = [relation for relation in cue.graph.relations if rng.random() < 0.9]
+            predictions[f"{take}_{scan}"] = [[names.get(word, word) for word in relation] for relation in kept]
+    (folder / "labels.json").write_text(json.dumps({"scans": records}))
+    (folder / "predictions.json").write_text(json.dumps(predictions))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        repeat_download(full_size_takes(folder / "few", DISTINCT), folder / "whole")
+        write_test_split(folder)
+        print("| Command | Time and memory |\n|---|---|")
+        for command in "check --data whole", "report --predictions predictions.json --labels labels.json":
+            print(f"| `{' '.join(command.split()[:2])}` | {measure(command.split(), folder)} |")
