@@ -14,6 +14,7 @@ option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
 setup: $(VENV)/ready
 
 $(VENV)/installed: pyproject.toml
+	@echo "Installing into $(VENV). With PyTorch's CUDA build, this is about 7 GB."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

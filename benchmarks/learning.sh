@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes about two hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It takes under two hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
 labels=$(realpath "$2")
-manifest=$(realpath "$(dirname "$0")/../data_manifests/4d-or.toml")
+here=$(realpath "$(dirname "$0")")
 mkdir -p "$1" && cd "$1"
 export OMP_NUM_THREADS=1
 stand_in=HuggingFaceTB/SmolLM2-135M-Instruct
@@ -13,7 +13,7 @@ recipe=(--config demo --set train.epochs=10 --set train.validate_every=2)
 # Takes 4 and 8 act out the real labels. One is trained on, and the other is held out beside a scripted take.
 tritemp simulate room --labels "$labels" --scans 400 --seed 2
 sed 's/^train = .*/train = [1, 3, 4, 5, 7, 9]/; s/^val = .*/val = [2, 10]/; s/^test = .*/test = [6, 8]/' \
-    "$manifest" > room/manifest.toml
+    "$here/../data_manifests/4d-or.toml" > room/manifest.toml
 tritemp prepare --data room --config demo
 tritemp embed-text --model $stand_in
 tritemp cache-features
@@ -34,6 +34,7 @@ tritemp train --run ablate/without-text/seed-0 "${recipe[@]}" --set model.text=n
 tritemp train --run clips "${recipe[@]}" --set train.batch=32 --set train.clip=4 --set train.learning_rate=4e-3
 tritemp train --run fp32 "${recipe[@]}" --set machine.precision=fp32
 tritemp compare ablate/full/seed-0 ablate/without-text/seed-0 clips fp32
+python "$here/cues.py" ablate/*/seed-0
 
 # The paper's model, pretrained and with its backbone trained, on eight scenes.
 tritemp simulate few --take 1 --scans 8

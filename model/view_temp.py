@@ -1,10 +1,21 @@
 """ViewTemp: scale-adaptive multi-view temporal interaction (section 2.1.1, equations 1 to 3)."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .settings import ModelSettings
 from .transformer import mlp
+
+
+class SameSizeConv(nn.Conv2d):
+    """Leaves out taps that reach past the whole map. They add nothing, and oneDNN's bf16 gradient for them is junk."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        middle = self.kernel_size[0] // 2
+        down, across = (min(middle, size - 1) for size in input.shape[-2:])
+        weight = self.weight[..., middle - down : middle + down + 1, middle - across : middle + across + 1]
+        return F.conv2d(input, weight, self.bias, padding=(down, across))
 
 
 class LocalCrossAttention(nn.Module):
@@ -38,7 +49,7 @@ class ViewTemp(nn.Module):
         super().__init__()
         width, inner = settings.width, settings.view_temp.width
         self.narrow = nn.Linear(width, inner) if inner != width else nn.Identity()
-        self.scales = nn.ModuleList(nn.Conv2d(inner, inner, size, padding=size // 2) for size in kernels)
+        self.scales = nn.ModuleList(SameSizeConv(inner, inner, size) for size in kernels)
         heads = max(1, settings.heads * inner // width)
         self.attentions = nn.ModuleList(LocalCrossAttention(inner, heads, settings.window) for _ in kernels)
         self.merge = mlp(2 * len(kernels) * inner, 2 * width, width)

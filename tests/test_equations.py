@@ -37,7 +37,7 @@ def random_boxes(*shape):
 
 def test_view_temp_is_equations_1_to_3():
     settings = ModelSettings(width=8, heads=2, view_temp=ViewTempSettings(width=8))
-    module, f = ViewTemp(settings, (1, 3, 5)), torch.randn(1, 4, 3, 4, 8)
+    module, f = ViewTemp(settings, (1, 3, 9)), torch.randn(1, 4, 3, 4, 8)
     fast = module(f)
 
     def s(conv, t, y, x):

@@ -7,6 +7,7 @@ from support import TINY
 from tritemp.model.losses import Criterion, count
 from tritemp.model.network import TriTempOR
 from tritemp.model.tensors import Moments, Shape
+from tritemp.model.view_temp import SameSizeConv
 from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.config import load_config
@@ -92,6 +93,14 @@ def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, pre
     values = [node.meta.get("example_value") for node in graphs[0].graph.nodes]
     shapes = [value.shape for value in values if isinstance(value, torch.Tensor)]
     assert len(shapes) > 500 and all(isinstance(size, int) for shape in shapes for size in shape)
+
+
+def test_a_kernel_wider_than_its_map_has_the_right_bf16_gradient():
+    conv, maps, gradients = SameSizeConv(256, 256, 9), torch.randn(12, 2, 3, 256).permute(0, 3, 1, 2), []
+    for in_bf16 in True, False:
+        with torch.autocast("cpu", enabled=in_bf16):
+            gradients += torch.autograd.grad(conv(maps).float().square().sum(), conv.weight)
+    assert (gradients[0] - gradients[1]).abs().max() < 0.02 * gradients[1].abs().max()
 
 
 def test_bf16_gives_the_loss_and_gradients_of_float32_within_rounding(cache):

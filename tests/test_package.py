@@ -1,4 +1,5 @@
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,12 @@ def test_the_docs_name_only_files_commands_and_options_that_exist(page):
         assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(
             re.findall(r"--[a-z-]+", cli(name, "--help"))
         )
+
+
+def test_make_passes_an_awkward_path_on_as_one_word():
+    path = "/data/O'Neil's $HOME `id` café"
+    printed = subprocess.run(["make", "-n", "prepare", f"DATA={path}"], cwd=ROOT, capture_output=True, text=True).stdout
+    assert path in shlex.split(printed[printed.index("tritemp prepare") :])
 
 
 def test_every_public_name_loads():

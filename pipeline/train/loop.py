@@ -132,10 +132,8 @@ class Trainer:
                 losses, stopped = self.update(parts, asked.is_set())
                 self.metrics.add(losses)
                 step = progress.step = progress.step + 1
-                validating, ending = (
-                    step % (epoch * train.validate_every) == 0 or step == total,
-                    stopped or step == last_step,
-                )
+                validating = step % (epoch * train.validate_every) == 0 or step == total
+                ending = stopped or step == last_step
                 if validating or ending or step % machine.log_every == 0:
                     values = self.metrics.summarise() | (self.validate() if validating else {})
                     self.metrics.write(step, {"epoch": step / epoch, "learning_rate": rate} | values)
