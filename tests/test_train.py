@@ -196,6 +196,13 @@ def test_each_study_trains_different_models_and_ends_in_a_table(cache, study, va
     assert len({json.dumps(json.loads(p.read_text())["config"]) for p in tmp_path.glob("out/*/*/run.json")}) == variants
 
 
+def test_compare_pools_seeds_and_nothing_else(cache):
+    for name, override in ("a", "train.seed=0"), ("b", "train.seed=1"), ("c", "machine.precision=fp32"):
+        cli(*train(cache, name, "--set", override, "--max-steps", 1))
+    cli("compare", "a", "b", "c")
+    assert pd.read_csv("comparison/compare.csv")[["method", "runs"]].to_numpy().tolist() == [["a", 2], ["c", 1]]
+
+
 def test_the_text_study_covers_each_model_and_seed_resumes_and_draws_the_embeddings(own_cache, llava_med, tmp_path):
     cli("embed-text", "--model", shutil.copytree(llava_med, tmp_path / "second"))
     words = "ablate", "text", "--seeds", 2, "--out", "out", "--config", TINY, *sets("train.epochs=2")

@@ -26,6 +26,7 @@ def _method(evaluation: Evaluation) -> str:
         return evaluation.name
     record = evaluation.saved.record
     config = override(record.config, {"train.seed": 0, "model.text": ""}).model_dump(exclude={"name", "machine"})
+    config["precision"] = record.config.machine.precision
     return digest(config, record.text_model, record.substitutes, record.cache_fingerprint, str(record.initialised_from))
 
 
