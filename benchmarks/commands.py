@@ -32,14 +32,14 @@ COMMANDS = {
 }
 
 
-def measure(words: list[str], folder: Path) -> str:
-    """Wall time, and the peak memory of the largest process."""
+def measure(words: list[str], folder: Path) -> tuple[float, float]:
+    """Seconds, and the peak MiB of the largest process, which is never less than that of this one."""
     start = time.perf_counter()
     process = subprocess.Popen([TRITEMP, *words], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"tritemp {' '.join(words)} failed")
-    return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1024:,.0f} MiB"
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
 def column(scans: int) -> list[str]:
@@ -47,7 +47,8 @@ def column(scans: int) -> list[str]:
         folder, take = Path(temporary), "export_holistic_take2_processed"
         (folder / "only-test").mkdir()
         (folder / "only-test" / take).symlink_to(folder / "data" / take)
-        return [measure(command.format(scans=scans).split(), folder) for command in COMMANDS.values()]
+        results = [measure(command.format(scans=scans).split(), folder) for command in COMMANDS.values()]
+        return [f"{seconds:.2f} s, {memory:,.0f} MiB" for seconds, memory in results]
 
 
 if __name__ == "__main__":

@@ -62,6 +62,6 @@ if __name__ == "__main__":
         folder = Path(temporary)
         repeat_download(full_size_takes(folder / "few", DISTINCT), folder / "whole")
         write_test_split(folder)
-        print("| Command | Time and memory |\n|---|---|")
+        print("| Command | Time |\n|---|---|")
         for command in "check --data whole", "report --predictions predictions.json --labels labels.json":
-            print(f"| `{' '.join(command.split()[:2])}` | {measure(command.split(), folder)} |")
+            print(f"| `{' '.join(command.split()[:2])}` | {measure(command.split(), folder)[0]:.1f} s |")

@@ -223,7 +223,9 @@ rows = st.sampled_from([np.uint8, np.int16, np.float32]).flatmap(
 def test_a_block_returns_what_was_written_or_says_that_it_is_damaged(tmp_path_factory, values, position):
     folder = tmp_path_factory.mktemp("block")
     write_block(folder / "block", {"x": values}, "fingerprint")
-    assert [Block(folder, "block").row("x", i).tobytes() for i in range(len(values))] == [v.tobytes() for v in values]
+    assert [row.tobytes() for row in Block(folder, "block").rows("x", range(len(values)))] == [
+        v.tobytes() for v in values
+    ]
     shard = next(path for path in (folder / "block/x/c").rglob("*") if path.is_file())
     content = bytearray(shard.read_bytes())
     content[position % len(content)] ^= 1 << position % 8

@@ -112,7 +112,7 @@ class Block:
         cure = command("check", "--cache", self.cache, "--discard-damaged")
         return InputError(f"{self.path} is damaged ({cause}). Run {cure}.")
 
-    def table(self, name: str, rows: int | slice = slice(None)) -> Array:
+    def table(self, name: str, rows: slice = slice(None)) -> Array:
         """Rows of an array as they are stored, with any padding."""
         if self.record is None:
             raise self._damaged("files are missing or cut")
@@ -123,10 +123,11 @@ class Block:
         except (ValueError, RuntimeError, KeyError, TypeError, OSError) as error:
             raise self._damaged(f"{name}: {type(error).__name__}, {str(error).partition('.')[0]}") from None
 
-    def row(self, name: str, row: int) -> Array:
-        values = self.table(name, row)
-        lengths = self.record.lengths if self.record else {}
-        return values[..., : lengths[name][row]] if name in lengths else values
+    def rows(self, name: str, rows: Sequence[int]) -> list[Array]:
+        """Ascending rows without their padding, in one read: Zarr's cost is mostly per call."""
+        table = self.table(name, slice(rows[0], rows[-1] + 1))
+        lengths = self.record.lengths.get(name) if self.record else None
+        return [table[row - rows[0]][..., : lengths[row] if lengths else None] for row in rows]
 
     def verify(self) -> None:
         """Reads everything, which tests each chunk's checksum, and compares the values with those written."""

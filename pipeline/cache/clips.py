@@ -1,6 +1,6 @@
 """The cache as the network's input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -71,13 +71,23 @@ class MomentReader:
     def stages(self) -> list[str]:
         return [*self.frames, POINTS, *self.projections]
 
+    def _read(self, scenes: list[SceneId]) -> Iterator[Moment]:
+        def read(stage: str, array: str) -> list[Array]:
+            return self.cache.read_many(stage, array, scenes)
+
+        views = zip(*(read(stage, "maps" if self.features else "jpeg") for stage in self.features or self.frames))
+        pixels = map(np.stack, zip(*(read(stage, "pixels") for stage in self.projections)))
+        return map(Moment._make, zip(views, *(read(POINTS, name) for name in Moment._fields[1:-1]), pixels))
+
+    def clip(self, last: SceneId, length: int) -> list[Moment]:
+        """The scans `leading_to` the last."""
+        scenes = leading_to(last, length)
+        unseen = sorted({scene for scene in scenes if scene not in self.kept})
+        fresh = dict(zip(unseen, self._read(unseen)))
+        if (size := sum(array.nbytes for m in fresh.values() for array in (*m.views, *m[1:]))) <= self.room_bytes:
+            self.kept |= fresh
+            self.room_bytes -= size
+        return [fresh.get(scene) or self.kept[scene] for scene in scenes]
+
     def __getitem__(self, scene: SceneId) -> Moment:
-        if scene in self.kept:
-            return self.kept[scene]
-        read = self.cache.read
-        views = [read(stage, "maps" if self.features else "jpeg", scene) for stage in self.features or self.frames]
-        points = [read(POINTS, name, scene) for name in Moment._fields[1:-1]]
-        moment = Moment._make([views, *points, np.stack([read(stage, "pixels", scene) for stage in self.projections])])
-        if (size := sum(array.nbytes for array in (*views, *points, moment.pixels))) <= self.room_bytes:
-            self.kept[scene], self.room_bytes = moment, self.room_bytes - size
-        return moment
+        return self.clip(scene, 1)[0]

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from ...model.tensors import Moments, Targets
 from ..graphs import SceneId
 from ..manifest import MAX_STAFF, parse_split
-from .clips import MomentReader, leading_to, stack, to_targets
+from .clips import MomentReader, stack, to_targets
 from .reader import Cache
 from .targets import to_arrays
 
@@ -38,6 +38,6 @@ class SceneDataset(Dataset[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         scene, manifest = self.scenes[index], self.cache.manifest
-        moments = stack([[self._reader[earlier].decoded() for earlier in leading_to(scene, self.window)]])
+        moments = stack([[moment.decoded() for moment in self._reader.clip(scene, self.window)]])
         targets = to_targets([self._graphs.get(scene) or to_arrays(None, manifest)], len(manifest.entities), MAX_STAFF)
         return Sample(str(scene), Moments(*(x[0] for x in moments)), Targets(*(x[0] for x in targets)))

@@ -8,7 +8,7 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from ..allowance import allowed_cpus
+from ..allowance import allowed_cpus, reuse_freed_memory
 from ..config import MachineSettings
 from ..errors import InputError
 
@@ -32,6 +32,7 @@ class _Guarded(Dataset[Any]):
 def _start_worker(_: int) -> None:
     os.setpgid(0, 0)  # Ctrl-C then reaches the trainer alone, which finishes its step and saves.
     cv2.setNumThreads(0)
+    reuse_freed_memory()
 
 
 def loader_workers(machine: MachineSettings, device: torch.device) -> int:

@@ -1,6 +1,7 @@
 """Reads a cache, and refuses one that is incomplete, stale or damaged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -65,12 +66,19 @@ class Cache:
         """The number of scans in each take of a split, or of the whole cache."""
         return {take: n for take, n in self.index.takes.items() if split in (None, self.manifest.split_of(take))}
 
+    def read_many(self, stage: str, array: str, scenes: Sequence[SceneId]) -> list[Array]:
+        """For scans in ascending order."""
+        for scene in scenes:
+            if not 0 <= scene.scan < self.index.takes.get(scene.take, 0):
+                held = ", ".join(
+                    f"{SceneId(take, 0)} to {SceneId(take, n - 1)}" for take, n in self.index.takes.items()
+                )
+                raise InputError(f"The cache {self.path} has no scan {scene}. It holds {held}.")
+        by_block = groupby(map(self.index.block_of, scenes), lambda place: place[0])
+        return [row for name, own in by_block for row in self.block(stage, name).rows(array, [at for _, at in own])]
+
     def read(self, stage: str, array: str, scene: SceneId) -> Array:
-        if not 0 <= scene.scan < self.index.takes.get(scene.take, 0):
-            held = ", ".join(f"{SceneId(take, 0)} to {SceneId(take, n - 1)}" for take, n in self.index.takes.items())
-            raise InputError(f"The cache {self.path} has no scan {scene}. It holds {held}.")
-        name, row = self.index.block_of(scene)
-        return self.block(stage, name).row(array, row)
+        return self.read_many(stage, array, [scene])[0]
 
     def cloud(self, scene: SceneId) -> tuple[Array, Array]:
         """The voxel cloud: positions [N, 3] in metres, and colours [N, 3]."""

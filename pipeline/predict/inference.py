@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from ...model.backbone import Backbone
 from ...model.network import TriTempOR
 from ...model.tensors import Moments
-from ..cache.clips import MomentReader, leading_to, stack
+from ..cache.clips import MomentReader, stack
 from ..cache.loading import load, loader_workers, to_device
 from ..cache.reader import Cache, features_stage
 from ..config import Config
@@ -66,8 +66,8 @@ class SplitChunks(Dataset[Moments]):
         return len(self.scenes)
 
     def __getitem__(self, chunk: int) -> Moments:
-        scenes = leading_to(self.scenes[chunk][-1], len(self.scenes[chunk]) + self.window - 1)
-        return stack([[self.reader[scene].decoded() for scene in scenes]])
+        moments = self.reader.clip(self.scenes[chunk][-1], len(self.scenes[chunk]) + self.window - 1)
+        return stack([[moment.decoded() for moment in moments]])
 
 
 def predict_chunks(

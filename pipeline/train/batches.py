@@ -79,7 +79,7 @@ class TrainingBatches(Dataset[list[Batch]]):
         samples, model = self.config.train.clip, self.config.model
         clips, graphs, scenes = [], [], []
         for last, augmentation in drawn:
-            moments = [self.reader[scene] for scene in leading_to(last, samples + model.window - 1)]
+            moments = self.reader.clip(last, samples + model.window - 1)
             clips.append(moments if self.reader.features else augmentation.clip(moments))
             scenes += (own := leading_to(last, samples))
             graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in own]
