@@ -85,7 +85,7 @@ def cache(tmp_path_factory, data, llava_med):
 def run(tmp_path_factory, cache):
     """Trained for long enough to find entities and predict some relations."""
     folder = tmp_path_factory.mktemp("runs") / "run"
-    cli("train", "--cache", cache, "--run", folder, *sets("train.epochs=24", "train.validate_every=12"))
+    cli("train", "--cache", cache, "--run", folder, *sets("train.epochs=80", "train.validate_every=40"))
     return folder
 
 

@@ -56,7 +56,7 @@ def test_a_runs_report_has_the_fixed_table_and_a_page_that_needs_nothing_else(ru
             "Takes [2]",
         ):
             assert fact in text
-        assert "Not held out" not in text
+        assert "Not held out" not in text and "intervals are too narrow" in text
     for section in "Confusion", "Timelines", "Training", "Detector recall", "Worst scenes", "data:image/jpeg":
         assert section in page
     assert not re.search(r"""(src|href)="(?!data:)|<script|url\(""", page) and "LABRAD" not in page

@@ -63,7 +63,9 @@ def test_stopping_at_max_steps_and_resuming_changes_nothing(cache, unbroken, tmp
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(cache, unbroken, tmp_path, stop):
     run, words = tmp_path / "run", train(cache, "run", *RECIPE)
-    process = spawn(*words, *sets("machine.loader_workers=1"), start_new_session=True)
+    # A local Dask cluster in an earlier test leaves these at 1, and sums round differently on other threads.
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
+    process = spawn(*words, *sets("machine.loader_workers=1"), start_new_session=True, env=os.environ | threads)
     while not ((run / "checkpoint.safetensors").exists() and list(run.glob(".partial-*checkpoint*"))):
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.001)

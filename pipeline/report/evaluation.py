@@ -15,7 +15,7 @@ from ..predict.dense import Origin, read_entities
 from ..predict.official import read_official
 from ..sources.labels import WHERE_TO_GET, require_labels
 from .matching import Rule, can_match_boxes
-from .scores import Scores, most_frequent, score
+from .scores import BLOCK_SCANS, Scores, most_frequent, score
 
 if TYPE_CHECKING:
     from ..predict.saved import SavedModel
@@ -66,6 +66,8 @@ class Evaluation:
             notes.append(f"Not held out: the weights were chosen, and the decoding fitted, on validation takes {seen}.")
         if absent := self.table.predicate[self.table.support == 0].tolist():
             notes.append(f"No true example of {some(absent, 20)}. Each counts as F1 0 in the means.")
+        if (blocks := len({(scene.take, scene.scan // BLOCK_SCANS) for scene in self.truth})) < 10:
+            notes.append(f"Blocks of time to resample: only {blocks}. The intervals are too narrow.")
         return notes + self.warnings
 
     def _means(self, scores: Scores) -> str:
