@@ -26,8 +26,8 @@ class Moment(NamedTuple):
     parents: Array
     pixels: Array
 
-    def decoded(self, at_least: tuple[int, int] = (0, 0)) -> "Moment":
-        return self._replace(views=[decode_photo(view, at_least) if view.ndim == 1 else view for view in self.views])
+    def decoded(self) -> "Moment":
+        return self._replace(views=[decode_photo(view) if view.ndim == 1 else view for view in self.views])
 
 
 def stack(clips: Sequence[Sequence[Moment]]) -> Moments:

@@ -8,7 +8,7 @@ import numpy as np
 from ..cache.clips import Moment
 from ..cache.targets import GraphArrays
 from ..config import AugmentSettings
-from ..prepare.frames import frame_size, resize
+from ..prepare.frames import resize
 from ..sources.cameras import Array
 
 LUMA = np.array([0.299, 0.587, 0.114])
@@ -34,7 +34,7 @@ class Augmentation(NamedTuple):
         return np.column_stack([self.brightness * self.contrast * mixing, offset])
 
     def clip(self, moments: list[Moment]) -> list[Moment]:
-        moments = [moment.decoded(frame_size(self.short_side or 0)) for moment in moments]
+        moments = [moment.decoded() for moment in moments]
         # From the last frame alone: a still scene must stay still, or the jitter would look like motion.
         matrices = [self._colour_matrix(picture) for picture in moments[-1].views]
         return [self._moment(moment, matrices) for moment in moments]
