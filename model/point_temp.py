@@ -8,8 +8,8 @@ from .settings import ModelSettings
 from .tensors import Moments, present, windows
 from .transformer import EncoderLayer, mlp
 
-PATCH_SCALE = (1 / 6,) * 3 + (1 / 16,) * 3
-"""Brings the cache's integer offsets and colours to about unit size."""
+OFFSET_SCALE, COLOUR_SCALE = 1 / 6, 1 / 16
+"""These bring the cache's integer offsets and colours to about unit size."""
 
 
 def gather(features: Tensor, indices: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ class Point4DConvolution(nn.Module):
 
     def from_patches(self, patches: Tensor, length: int) -> Tensor:
         """The first layer, over the voxels around each anchor. Windows that overlap share its maxima."""
-        weight = torch.cat([self.displacement.weight, self.feature.weight], dim=1) * patches.new_tensor(PATCH_SCALE)
+        weight = torch.cat([self.displacement.weight * OFFSET_SCALE, self.feature.weight * COLOUR_SCALE], dim=1)
         edges = patches[:, :, : len(self.lags)].movedim(3, -1)
         pooled = windows(max_over_sets(F.linear(edges, weight)) + self.feature.bias, length)
         return self.sum_over_time([pooled[:, lag:, lag] for lag in range(len(self.lags))])

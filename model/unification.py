@@ -15,8 +15,8 @@ MARGIN = 0.02
 
 def pair_boxes(boxes: Tensor, has_box: Tensor) -> Tensor:
     """[N, E, E, 4]: the union of the two boxes; the partner's, if one has none; the whole frame, if neither has."""
-    nothing, everything = boxes.new_tensor([1, 1, 0, 0]), boxes.new_tensor([0, 0, 1, 1])
-    boxes = torch.where(has_box[..., None], boxes, nothing)
+    everything = F.pad(boxes.new_ones(2), (2, 0))  # Copying 0, 0, 1, 1 from the host would make it wait for a GPU.
+    boxes = torch.where(has_box[..., None], boxes, 1 - everything)
     either = has_box[:, :, None] | has_box[:, None]
     return torch.where(either[..., None], union(boxes[:, :, None], boxes[:, None]), everything)
 
@@ -69,7 +69,7 @@ class RelationAwareUnification(nn.Module):
     ) -> Tensor:
         """Entities [N, E, C], each view's map [N, h, w, C], anchor features [N, A, C] and `pixels` [N, V, A, 3], to
         pairs [N, E, E, C]."""
-        reach = boxes + boxes.new_tensor([-MARGIN, -MARGIN, MARGIN, MARGIN])
+        reach = torch.cat([boxes[..., :2] - MARGIN, boxes[..., 2:] + MARGIN], dim=-1)
         regions = roi_align(self.narrow(maps[0]), pair_boxes(reach, has_box).flatten(1, 2), self.roi_size)
         pairs = self.region(regions.flatten(2)).unflatten(1, (boxes.shape[1], -1))
         described = [entities, pairs.diagonal(dim1=1, dim2=2).mT]

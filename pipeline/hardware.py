@@ -19,6 +19,6 @@ def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
-def compile_in_place(module: torch.nn.Module, device: torch.device) -> None:
-    """One graph for each input size; on a GPU, replayed as a CUDA graph."""
-    module.compile(dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)
+def compile_in_place(module: torch.nn.Module, replay: bool) -> None:
+    """With `replay`, a GPU runs each input size as a CUDA graph, whose outputs last only until the next call."""
+    module.compile(dynamic=False, mode="reduce-overhead" if replay and torch.cuda.is_available() else None)

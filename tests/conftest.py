@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from importlib.resources import files
 
@@ -9,6 +10,8 @@ from safetensors.torch import save_file
 from support import TINY, cli, sets
 from transformers import MistralConfig, MistralModel
 
+# The tests compare runs bit for bit, which a GPU's sums do not allow. `benchmarks/gpu.py` checks its gradients.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -30,8 +30,9 @@ def test_a_window_holds_the_present_and_the_past_of_one_take():
 
 def test_a_batch_holds_its_scans_own_windows_and_labels(reader):
     batches = TrainingBatches(reader, load_config(TINY, ["train.clip=2", "train.augment.flip=0"]))
-    for batch in (batches[step][0] for step in range(8)):
-        for sample, scene in enumerate(map(SceneId.parse, batch.scenes)):
+    for step in range(8):
+        (batch,) = batches[step]
+        for sample, scene in enumerate(batches.scenes(step)):
             window = batch.moments.anchors_m[sample // 2, sample % 2 :][:3]
             assert np.array_equal(window, [reader[earlier].anchors_m for earlier in leading_to(scene, 3)])
             assert batch.targets.present[sample].sum() == len(reader.cache.graphs("train")[scene].entities)

@@ -1,36 +1,11 @@
-import copy
-
 import pytest
 import torch
+from networks import SHAPE, SMALL_PAPER, build, loss_and_gradients
 from support import TINY
 
-from tritemp.model.losses import Criterion, count
 from tritemp.model.network import TriTempOR
-from tritemp.model.tensors import Moments, Shape
-from tritemp.model.view_temp import SameSizeConv
-from tritemp.pipeline.cache.clips import MomentReader
-from tritemp.pipeline.cache.reader import Cache
+from tritemp.model.tensors import Moments
 from tritemp.pipeline.config import load_config
-from tritemp.pipeline.train.batches import TrainingBatches
-from tritemp.pipeline.train.loop import Objective
-
-SHAPE = Shape(unique=6, predicates=14, span=3, text_width=32)
-SMALL_PAPER = ["train.augment.short_sides=[96]", "train.batch=2"]
-
-
-def build(cache, preset, *overrides, precision="fp32"):
-    config = load_config(preset, ["model.backbone.frozen=false", *overrides])
-    torch.manual_seed(0)
-    criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
-    batches = TrainingBatches(MomentReader(Cache(cache), config.model.views), config)
-    return Objective(TriTempOR(config.model, SHAPE), criterion, precision), batches
-
-
-def loss_and_gradients(objective, batch, forward=None):
-    objective.zero_grad()
-    loss = (forward or objective)(batch.moments, batch.targets, count(batch.targets))[0]
-    loss.backward()
-    return loss.item(), {name: p.grad for name, p in objective.named_parameters() if p.requires_grad}
 
 
 def test_the_paper_preset_has_the_papers_size_and_recipe():
@@ -77,38 +52,3 @@ def test_a_window_ignores_cached_neighbours_from_before_its_first_frame(cache):
     outside[:, 0, 1:], outside[:, 1, 2:], inside[:, 2, 2] = 0, 0, 0
     assert torch.equal(point_temp(moments), point_temp(moments._replace(patches=outside)))
     assert not torch.equal(point_temp(moments), point_temp(moments._replace(patches=inside)))
-
-
-@pytest.mark.parametrize(("preset", "overrides"), [("paper", SMALL_PAPER), (TINY, ["train.augment.short_sides=[96]"])])
-def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, preset, overrides):
-    (objective, batches), graphs = build(cache, preset, *overrides, precision="bf16"), []
-    torch.compiler.reset()
-    compiled = torch.compile(objective, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
-    steps = [batches[step][0] for step in range(3)]
-    assert len({tuple(count(batch.targets).tolist()) for batch in steps}) > 1
-    with torch.no_grad():
-        for batch in steps:
-            compiled(batch.moments, batch.targets, count(batch.targets))
-    assert len(graphs) == 1
-    values = [node.meta.get("example_value") for node in graphs[0].graph.nodes]
-    shapes = [value.shape for value in values if isinstance(value, torch.Tensor)]
-    assert len(shapes) > 500 and all(isinstance(size, int) for shape in shapes for size in shape)
-
-
-def test_a_kernel_wider_than_its_map_has_the_right_bf16_gradient():
-    conv, maps, gradients = SameSizeConv(256, 256, 9), torch.randn(12, 2, 3, 256).permute(0, 3, 1, 2), []
-    for in_bf16 in True, False:
-        with torch.autocast("cpu", enabled=in_bf16):
-            gradients += torch.autograd.grad(conv(maps).float().square().sum(), conv.weight)
-    assert (gradients[0] - gradients[1]).abs().max() < 0.02 * gradients[1].abs().max()
-
-
-def test_bf16_gives_the_loss_and_gradients_of_float32_within_rounding(cache):
-    plain, batches = build(cache, TINY, "model.dropout=0", "model.detector.from_peaks=false")
-    plain.model.detector.scores.bias.data += 2
-    fast = copy.deepcopy(plain)
-    fast.precision = "bf16"
-    (loss, gradients), (fast_loss, fast_gradients) = (loss_and_gradients(o, batches[0][0]) for o in (plain, fast))
-    assert fast_loss == pytest.approx(loss, rel=0.01) and fast_loss != loss
-    flat = [torch.cat([g.flatten() for g in side.values()]) for side in (gradients, fast_gradients)]
-    assert torch.cosine_similarity(*flat, dim=0) > 0.99

@@ -17,7 +17,7 @@ from torch import nn
 
 import tritemp
 from tritemp.pipeline.train.checkpoints import read_progress
-from tritemp.pipeline.train.loop import Objective
+from tritemp.pipeline.train.objective import Objective
 from tritemp.pipeline.train.run import read_metrics
 
 # With a trainable backbone, so that augmentation takes part.
@@ -136,11 +136,12 @@ def test_settings_that_do_not_fit_are_refused_with_the_cure(cache, override, cur
     assert cure in refusal(*train(cache, "run", "--set", override)) and not (tmp_path / "run").exists()
 
 
-def test_a_loss_that_is_not_finite_names_the_scans_and_keeps_the_checkpoint(cache, tmp_path, monkeypatch):
+@pytest.mark.parametrize("when", [(), ("--max-steps", 3), sets("machine.checkpoint_minutes=0")])
+def test_a_loss_that_is_not_finite_names_the_scans_and_keeps_the_checkpoint(cache, tmp_path, monkeypatch, when):
     cli(*train(cache, "run", "--max-steps", 2))
     kept, forward = (tmp_path / "run/checkpoint.safetensors").read_bytes(), Objective.forward
     monkeypatch.setattr(Objective, "forward", lambda *args: forward(*args) * torch.nan)
-    assert "not finite at step 3, on scans 1_0000" in refusal("train", "--run", "run")
+    assert "not finite at step 3, on scans 1_0000" in refusal("train", "--run", "run", *when)
     assert (tmp_path / "run/checkpoint.safetensors").read_bytes() == kept
 
 

@@ -36,14 +36,18 @@ def encode(backbone: Backbone, pictures: Tensor) -> Tensor:
     return torch.cat(features)
 
 
+def encoded(backbone: Backbone, moments: Moments) -> Moments:
+    """On the backbone's device, with features in place of any pictures."""
+    moments = to_device(moments, backbone.mean.device)
+    if moments.views.dtype != torch.uint8:
+        return moments
+    return moments._replace(views=encode(backbone, moments.views.flatten(0, 2)).unflatten(0, moments.views.shape[:3]))
+
+
 @torch.no_grad()
 def infer(model: TriTempOR, moments: Moments) -> list[DenseScene]:
     """The scores of every window. On a CPU the head runs in float32, so that they do not depend on the batch."""
-    device = model.backbone.mean.device
-    moments = to_device(moments, device)
-    if moments.views.dtype == torch.uint8:
-        features = encode(model.backbone, moments.views.flatten(0, 2))
-        moments = moments._replace(views=features.unflatten(0, moments.views.shape[:3]))
+    device, moments = model.backbone.mean.device, encoded(model.backbone, moments)
     with autocast(device, "auto" if device.type == "cuda" else "fp32"):
         found, predicates, _ = model(moments)
     boxes = found.boxes[-1].clamp(0, 1).masked_fill(found.has_box[-1, ..., None] <= 0, torch.nan)

@@ -54,7 +54,7 @@ def predict_recordings(
         for scans in takes.values():
             predictor = Predictor(saved, scans[0].cameras)
             for scan, prepared in zip(scans, _prepared(predictor, scans)):
-                dense[scan.id] = predictor.score(*prepared)
+                dense[scan.id] = predictor.score(predictor.locate(*prepared))
                 bar.update()
     origin = saved.origin(str(dataset.root), dataset.manifest.simulated)
     return write_predictions(out, dense, saved.decoding, saved.manifest, origin)

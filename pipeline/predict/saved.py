@@ -36,13 +36,11 @@ class SavedModel:
 
     @cached_property
     def network(self) -> "TriTempOR":
-        from ..hardware import compile_in_place, default_device
+        from ..hardware import default_device
         from ..train.checkpoints import build_model, load_weights
 
         model = build_model(self.record, self.parts)
         load_weights(model, self.weights)
-        for module in (model.backbone, model) if self.config.machine.compile else ():
-            compile_in_place(module, default_device())
         return model.to(default_device()).eval()
 
     @cached_property

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from ...model.network import Parts
+from ...model.tensors import Moments
 from ..cache.clips import Moment, stack
 from ..errors import InputError
 from ..graphs import SceneGraph
+from ..hardware import compile_in_place
 from ..prepare.frames import encode_frame, frame_size
 from ..prepare.points import AnchorTracker, project_anchors, voxelise
 from ..sources.cameras import Array, Camera, read_camera
@@ -18,7 +20,7 @@ from ..sources.clouds import Cloud
 from ..sources.images import decode_photo, read_photo
 from .decoding import Decoder
 from .dense import DenseScene
-from .inference import encode, infer
+from .inference import encoded, infer
 from .saved import SavedModel
 
 Photo = Array | bytes | Path | str
@@ -33,14 +35,20 @@ class Predictor:
         model: str | Path | SavedModel,
         cameras: Mapping[int, Camera | Path | str] | None = None,
         parts: Parts | None = None,
+        compile: bool = False,
     ) -> None:
-        """`model` is a run or an exported folder. `cameras` are calibration files by view; else the rig."""
+        """`model` is a run or an exported folder. `cameras` are calibration files by view; else the rig.
+
+        With `compile`, the first moment waits for `torch.compile`, and a GPU replays the rest as CUDA graphs.
+        """
         self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), parts=parts)
         self.settings, self.views = self.saved.config.prepare, self.saved.config.model.views
         given = self.saved.manifest.rig if cameras is None else cameras
         self._require_views(given, "calibration")
         self.cameras = {v: c if isinstance(c := given[v], Camera) else read_camera(Path(c)) for v in self.views}
         self.network = self.saved.network
+        for module in (self.network.backbone, self.network) if compile else ():
+            compile_in_place(module, replay=True)
         self.reset()
 
     def _require_views(self, given: Mapping[int, object], what: str) -> None:
@@ -49,7 +57,7 @@ class Predictor:
 
     def reset(self) -> None:
         """Forgets the past. The next moment is treated as the first of a take."""
-        self._window: deque[Moment] = deque(maxlen=self.network.window)
+        self._window: deque[Moments] = deque(maxlen=self.network.window)
         self._tracker = AnchorTracker(self.settings.points)
         self._decoder = Decoder(self.saved.decoding, self.saved.manifest)
         self._time_s: float | None = None
@@ -76,13 +84,17 @@ class Predictor:
         except ValueError as error:
             raise InputError(f"Cannot use this moment: {error}.") from None
 
-    def score(self, frames: Array, voxels: Cloud) -> DenseScene:
-        """Moves the window on by one prepared moment."""
-        features = encode(self.network.backbone, torch.from_numpy(frames)).cpu().numpy()
+    def locate(self, frames: Array, voxels: Cloud) -> Moment:
+        """Adds the anchors, their neighbours in the last few clouds and their pixels, as the cache would hold them."""
         points = self._tracker.push(voxels)
         pixels = np.stack([project_anchors(points.anchors_m, self.cameras[view]) for view in self.views])
-        self._window.extend([Moment(list(features), *points, pixels)] * (1 if self._window else self.network.window))
-        return infer(self.network, stack([list(self._window)]))[0]
+        return Moment(list(frames), *points, pixels)
+
+    def score(self, moment: Moment) -> DenseScene:
+        """Moves the window on by one moment. The window stays on the network's device."""
+        now = encoded(self.network.backbone, stack([[moment]]))
+        self._window.extend([now] * (1 if self._window else self.network.window))
+        return infer(self.network, Moments(*(torch.cat(field, dim=1) for field in zip(*self._window))))[0]
 
     def push(
         self, photos: Mapping[int, Photo], points_m: Array, colours: Array, time_s: float | None = None
@@ -96,4 +108,4 @@ class Predictor:
         if time_s is not None and self._time_s is not None and not 0 < time_s - self._time_s <= MAX_GAP_S:
             self.reset()
         self._time_s = time_s
-        return self._decoder.push(self.score(*prepared)).graph
+        return self._decoder.push(self.score(self.locate(*prepared))).graph

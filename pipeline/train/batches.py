@@ -21,7 +21,6 @@ from .augment import Augmentation
 class Batch(NamedTuple):
     moments: Moments
     targets: Targets
-    scenes: list[str]
 
 
 def repeats(graphs: Sequence[GraphArrays], predicates: int, rare_share: float) -> Array:
@@ -75,17 +74,19 @@ class TrainingBatches(Dataset[list[Batch]]):
             return [(scene, Augmentation()) for scene in scenes]
         return [(scene, Augmentation.draw(train.augment, side, rng)) for scene in scenes]
 
+    def scenes(self, step: int) -> list[SceneId]:
+        """The samples of an update, over all processes."""
+        return [scene for last, _ in self.draw(step) for scene in leading_to(last, self.config.train.clip)]
+
     def _batch(self, drawn: list[tuple[SceneId, Augmentation]]) -> Batch:
         samples, model = self.config.train.clip, self.config.model
-        clips, graphs, scenes = [], [], []
+        clips, graphs = [], []
         for last, augmentation in drawn:
             moments = self.reader.clip(last, samples + model.window - 1)
             clips.append(moments if self.reader.features else augmentation.clip(moments))
-            scenes += (own := leading_to(last, samples))
-            graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in own]
-        return Batch(
-            stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries), list(map(str, scenes))
-        )
+            scenes = leading_to(last, samples)
+            graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in scenes]
+        return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))
 
     def __getitem__(self, step: int) -> list[Batch]:
         own, parts = self.draw(step)[self.process :: self.processes], self.config.train.accumulate

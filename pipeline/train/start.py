@@ -21,7 +21,8 @@ from ..errors import InputError, command
 from ..files import digest, owning
 from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
-from .loop import Objective, Trainer
+from .loop import Trainer
+from .objective import Objective
 from .pretrained import checksum, load_pretrained
 from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
 

@@ -1,0 +1,35 @@
+"""What a training step computes, and how it is compiled."""
+
+import torch
+from torch import Tensor, nn
+
+from ...model.losses import Criterion
+from ...model.network import TriTempOR
+from ...model.tensors import Moments, Targets
+from ..config import TrainSettings
+from ..hardware import autocast, compile_in_place
+
+
+class Objective(nn.Module):
+    """The network, the matching and the losses: one graph, whose shapes do not depend on the data."""
+
+    def __init__(self, model: TriTempOR, criterion: Criterion, precision: str) -> None:
+        super().__init__()
+        self.model, self.criterion, self.precision = model, criterion, precision
+
+    def forward(self, moments: Moments, targets: Targets, counts: Tensor) -> Tensor:
+        with autocast(counts.device, self.precision):
+            outputs = self.model(moments)
+        return torch.stack(self.criterion(outputs, targets, counts))
+
+
+def compile_step(objective: Objective, settings: TrainSettings) -> None:
+    torch._dynamo.config.optimize_ddp = False  # It would cut the graph at every bucket of gradients.
+    # Replaying a CUDA graph overwrites the gradients of the replay before, so they could not accumulate.
+    compile_in_place(objective, replay=settings.accumulate == 1)
+
+
+def mark_sizes(moments: Moments) -> None:
+    """Lets one compiled graph serve every picture size, so that a run compiles once and not once for each."""
+    if moments.views.dtype == torch.uint8:
+        torch._dynamo.maybe_mark_dynamic(moments.views, [3, 4])

@@ -1,0 +1,30 @@
+"""Untrained networks with their batches."""
+
+import torch
+
+from tritemp.model.losses import Criterion, count
+from tritemp.model.network import TriTempOR
+from tritemp.model.tensors import Shape
+from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.config import load_config
+from tritemp.pipeline.train.batches import TrainingBatches
+from tritemp.pipeline.train.objective import Objective
+
+SHAPE = Shape(unique=6, predicates=14, span=3, text_width=32)
+SMALL_PAPER = ["train.augment.short_sides=[96]", "train.batch=2"]
+
+
+def build(cache, preset, *overrides, precision="fp32"):
+    config = load_config(preset, ["model.backbone.frozen=false", *overrides])
+    torch.manual_seed(0)
+    criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
+    batches = TrainingBatches(MomentReader(Cache(cache), config.model.views), config)
+    return Objective(TriTempOR(config.model, SHAPE), criterion, precision), batches
+
+
+def loss_and_gradients(objective, batch, forward=None):
+    objective.zero_grad()
+    loss = (forward or objective)(batch.moments, batch.targets, count(batch.targets))[0]
+    loss.backward()
+    return loss.item(), {name: p.grad for name, p in objective.named_parameters() if p.requires_grad}
