@@ -55,4 +55,5 @@ bench: setup
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/whole_dataset.py
+	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/gpu.py

@@ -1,115 +1,137 @@
-"""The GPU table of docs/speed.md, through the real training loop, on a full-size cache on disk.
+"""The GPU table of docs/speed.md, through `tritemp train`, on 8 cores and a full-size cache on disk.
 
-    python benchmarks/gpu.py [--cache DIR] [a.b=c ...]
-
-Without --cache it simulates and prepares 64 full-size scans, and repeats them to the size of 4D-OR. With it, it
-repeats a copy of that one-block cache, and needs no Open3D. `machine.compile=true` times the compiled step.
-`--dry-run` takes the same path at a toy size on any device, to test this script; its figures mean nothing.
+Everything is measured twice: as it runs by default, and compiled, starting from an empty compiler cache.
 """
 
 import argparse
-import shutil
+import os
 import statistics
+import subprocess
 import sys
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from inputs import add_random_text, full_size_takes, repeat_cache, seconds
+from inputs import RANDOM_WEIGHTS, one_block, seconds, training_cache
+from safetensors.torch import load_file
 
 import tritemp
-from tritemp.pipeline.cache.clips import Moment, MomentReader, stack
+from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.graphs import SceneId
-from tritemp.pipeline.predict.inference import encode, infer
 from tritemp.pipeline.predict.saved import SavedModel
-from tritemp.pipeline.prepare.features import cache_features
-from tritemp.pipeline.train.run import read_metrics
+from tritemp.pipeline.train.run import CHECKPOINT, read_metrics
 
-TRAIN_SCANS, VAL_SCANS, EPOCHS = 4024, 1332, 60
-RANDOM_WEIGHTS = "model.backbone.weights=none"
-TOY = ["prepare.block_scans=4", "prepare.frames.short_side=64", "prepare.points.anchors=64"]
-
-
-def row(what: str, value: str) -> None:
-    print(f"| {what} | {value} |", flush=True)
+CORES, EPOCHS = 8, 60
+TOY_CACHE = ["prepare.frames.short_side=192", "prepare.points.anchors=64"]
+TOY_SIDES = "train.augment.short_sides=[160, 192]"
 
 
-def build_cache(folder: Path, source: Path | None, toy: bool) -> Path:
-    cache = folder / "cache"
-    if source:
-        shutil.copytree(source, cache)
-    else:
-        from tritemp.pipeline.prepare.job import Job
-        from tritemp.pipeline.prepare.stages import prepare
+@dataclass
+class Bench:
+    cache: Path
+    runs: Path
+    compiled: bool
+    toy: bool
 
-        prepare(Job.resolve(None, full_size_takes(folder / "data", 4 if toy else 64), overrides=TOY * toy), cache)
-    cache_features(cache, "frozen", [RANDOM_WEIGHTS])
-    add_random_text(cache)
-    repeat_cache(cache, {1: 8, 4: 4} if toy else {1: TRAIN_SCANS, 4: VAL_SCANS})
-    return cache
+    def train(self, name: str, preset: str, *overrides: str, steps: int | None = None) -> Path:
+        run, machine = self.runs / name, f"machine.compile={str(self.compiled).lower()}"
+        options = [f"--set={setting}" for setting in (RANDOM_WEIGHTS, machine, *overrides, *[TOY_SIDES] * self.toy)]
+        options += [f"--max-steps={min(steps, 6) if self.toy else steps}"] if steps else []
+        command = ["train", "--cache", self.cache, "--run", run, "--config", preset, *options]
+        subprocess.run([sys.executable, "-m", "tritemp", *command], check=True, stdout=sys.stderr)
+        return run
+
+    def two_epochs(self, preset: str) -> str:
+        """The second epoch, with its validation and saving, stands for the other 58. The rest is start-up."""
+        total = seconds(lambda: self.train(preset, preset, "train.epochs=2"))
+        rows = read_metrics(self.runs / preset)
+        first, second = (row for row in rows if "val_macro_f1" in row)
+        epoch_s, settled = second["elapsed_s"] - first["elapsed_s"], rows[rows.index(first) + 1 :]
+        rate = statistics.harmonic_mean(row["samples_per_s"] for row in settled)
+        wait = statistics.mean(row["data_wait"] for row in settled)
+        return (
+            f"{rate:.0f} samples/s, {wait:.1%} waiting for data, {total - 2 * epoch_s:.0f} s of start-up, "
+            f"{(total + (EPOCHS - 2) * epoch_s) / 60:.0f} minutes for {EPOCHS} epochs"
+        )
+
+    def at_640(self) -> str:
+        last = read_metrics(
+            self.train("640", "paper", "train.augment.short_sides=[640]", "machine.log_every=200", steps=400)
+        )[-1]
+        return f"{last['samples_per_s']:.0f} samples/s, {last['data_wait']:.1%} waiting for data"
+
+    def memory(self) -> str:
+        last = read_metrics(self.train("800", "paper", "train.augment.short_sides=[800]", steps=10))[-1]
+        return f"{last.get('peak_gpu_gib', float('nan')):.1f} GiB at short side 800"
+
+    def gradients(self) -> str:
+        """With the weights held still, AdamW's first moments are a running mean of the gradients."""
+        still = "model.dropout=0", "train.learning_rate=1e-20", "train.augment.short_sides=[480, 544]"
+        plain = self.train("plain", "paper", *still, "machine.precision=fp32", "machine.compile=false", steps=10)
+        fast = self.train("still", "paper", *still, steps=10)
+        wanted, found = (
+            torch.cat([t.flatten() for name, t in load_file(run / CHECKPOINT).items() if name.endswith("exp_avg")])
+            for run in (plain, fast)
+        )
+        loss = read_metrics(fast)[-1]["loss"] / read_metrics(plain)[-1]["loss"] - 1
+        error = (found - wanted).double().norm() / wanted.double().norm()
+        return f"{abs(loss):.2%} from float32's loss, and {error:.1%} from its gradients"
+
+    def model(self) -> Path:
+        return self.train("model", "paper", "machine.compile=false", steps=1)
+
+    def evaluation(self) -> str:
+        saved = SavedModel(self.model())
+        saved.dense("val")  # The warm-up.
+        again = SavedModel(saved.folder)
+        again.network = saved.network
+        return f"{sum(saved.cache.takes('val').values()) / seconds(lambda: again.dense('val')):.0f} scenes/s"
+
+    def scene(self) -> str:
+        predictor = tritemp.Predictor(self.model(), compile=self.compiled)
+        reader = MomentReader(Cache(self.cache), predictor.views)
+        moments = [reader[SceneId(4, scan)].decoded() for scan in range(16)]
+        times = [seconds(partial(predictor.score, moment)) for moment in moments * 3]
+        return f"{1000 * statistics.median(times[len(moments) :]):.1f} ms"
 
 
-def time_training(cache: Path, run: Path, preset: str, overrides: list[str], steps: int) -> tuple[float, float, float]:
-    """Samples a second and data wait over the last half of the steps, and the seconds that the run lost to starting."""
-    quiet = [RANDOM_WEIGHTS, f"machine.log_every={max(1, steps // 10)}", "train.validate_every=1000"]
-    elapsed = seconds(lambda: tritemp.train(cache, run, preset, [*quiet, *overrides], max_steps=steps))
-    settled = [entry for entry in read_metrics(run) if entry["step"] > steps // 2]
-    rate, wait = (statistics.median(entry[key] for entry in settled) for key in ("samples_per_s", "data_wait"))
-    return rate, wait, elapsed - steps * SavedModel(run).config.train.batch / rate
+MEASURES = {
+    **{preset: partial(Bench.two_epochs, preset=preset) for preset in ("paper", "fast", "frozen")},
+    "paper-640": Bench.at_640,
+    "memory": Bench.memory,
+    "gradients": Bench.gradients,
+    "evaluation": Bench.evaluation,
+    "scene": Bench.scene,
+}
 
 
-def time_one_scene(saved: SavedModel) -> float:
-    """Encodes one new pair of frames, and runs the rest of the model on the window."""
-    moment = MomentReader(saved.cache, (1, 6))[SceneId(4, 0)].decoded()
-    frames = stack([[moment]]).views[0, 0]
-
-    def step():
-        features = encode(saved.network.backbone, frames).cpu().numpy()
-        infer(saved.network, stack([[Moment(list(features), *moment[1:])] * 3]))
-
-    return statistics.median(seconds(step) for _ in range(21))
-
-
-def main(folder: Path, source: Path | None, overrides: list[str], toy: bool) -> None:
-    cache, steps = build_cache(folder, source, toy), 2 if toy else 400
-    largest = Cache(cache).index.config.prepare.frames.short_side
-
-    def sides(side):
-        return [*overrides, f"train.augment.short_sides=[{min(side, largest)}]"]
-
+def main(folder: Path, arguments: argparse.Namespace) -> None:
+    block, toy = arguments.block or folder / "block", arguments.dry_run
+    measurable = torch.cuda.is_available() or toy
+    if (measurable or arguments.block) and not block.exists():
+        one_block(block, TOY_CACHE * toy)
+    if not measurable:
+        return print("There is no GPU here, so the GPU table is not measured.")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+    cache = training_cache(block, folder / "cache", *(16, 16) * toy)
     print(f"{torch.cuda.get_device_name() if torch.cuda.is_available() else 'CPU'}, torch {torch.__version__}\n")
-    print("| Measure | Result |\n|---|---|")
-    time_training(cache, folder / "largest", "paper", sides(800), min(steps, 20))
-    row("`paper`, peak memory at short side 800", f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB")
-    row(
-        "`paper` at short side 640",
-        f"{time_training(cache, folder / '640', 'paper', sides(640), steps)[0]:.0f} samples/s",
-    )
-    timed = {
-        preset: time_training(cache, folder / preset, preset, sides(64) if toy else overrides, steps)
-        for preset in ("paper", "fast", "frozen")
-    }
-    saved = SavedModel(folder / "paper")
-    saved.dense("val")  # Warms up.
-    saved = SavedModel(folder / "paper")
-    scenes_per_s = sum(saved.cache.takes("val").values()) / seconds(lambda: saved.dense("val"))
-    for preset, (rate, wait, start) in timed.items():
-        minutes = (start + EPOCHS * (TRAIN_SCANS / rate + VAL_SCANS / scenes_per_s)) / 60
-        result = f"{rate:.0f} samples/s, {wait:.1%} waiting, {start:.0f} s start-up, {minutes:.0f} minutes projected"
-        row(f"`{preset}`, as it stands", result)
-    row("Evaluating a split at 800", f"{scenes_per_s:.0f} scenes/s")
-    row("One new scene at 800, from prepared inputs", f"{1000 * time_one_scene(saved):.1f} ms")
+    print("| Measure | Mode | Result |\n|---|---|---|")
+    for mode in arguments.modes:
+        bench = Bench(cache, folder / mode, mode == "compiled", toy)
+        for name in arguments.only:
+            if (name, mode) != ("evaluation", "compiled"):  # A split is never compiled: it is over too soon.
+                print(f"| {name} | {mode} | {MEASURES[name](bench)} |", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cache", type=Path)
-    parser.add_argument("--dry-run", action="store_true")
-    parser.add_argument("overrides", nargs="*")
-    arguments = parser.parse_args()
-    if not (torch.cuda.is_available() or arguments.dry_run):
-        print("There is no GPU here, so the GPU table is not measured.")
-        sys.exit()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--modes", nargs="+", choices=(modes := ["default", "compiled"]), default=modes)
+    parser.add_argument("--block", type=Path, help="Keeps the 22 MB of input here. Only making it needs Open3D.")
+    parser.add_argument("--dry-run", action="store_true", help="A toy size on any device. Its times mean nothing.")
     with TemporaryDirectory() as temporary:
-        main(Path(temporary), arguments.cache, arguments.overrides, arguments.dry_run)
+        main(Path(temporary), parser.parse_args())

@@ -3,6 +3,7 @@
 import shutil
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
@@ -12,11 +13,15 @@ from tritemp.pipeline.cache.index import TEXT, add_stage, write_index
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.text import prompts, text_block
 from tritemp.pipeline.files import digest
+from tritemp.pipeline.prepare.features import cache_features
+from tritemp.pipeline.prepare.job import Job
+from tritemp.pipeline.prepare.stages import prepare
 from tritemp.pipeline.simulate.writer import Filming, simulate, write_cloud
 from tritemp.pipeline.sources.clouds import Cloud, CloudFile
 
 POINTS = 600_000
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+RANDOM_WEIGHTS = "model.backbone.weights=none"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -94,3 +99,21 @@ def add_random_text(path: Path, width: int = 4096) -> None:
         text_block(cache, "random").path, columns, "", {"model": "random", "prompts": digest(prompts(cache.manifest))}
     )
     write_index(path, cache.index.model_copy(update={"latest_text": "random"}))
+
+
+def one_block(cache: Path, overrides=()) -> Path:
+    """A cache of 16 full-size scans. At 22 MB, it is easily copied to a machine that lacks Open3D."""
+    with TemporaryDirectory() as data:
+        prepare(
+            Job.resolve(None, full_size_takes(Path(data), 16), overrides=["prepare.block_scans=16", *overrides]), cache
+        )
+    return cache
+
+
+def training_cache(block: Path, cache: Path, train_scans: int = 4024, val_scans: int = 1332) -> Path:
+    """`one_block` with features and text, repeated on disk to the size of 4D-OR's training and validation splits."""
+    shutil.copytree(block, cache)
+    cache_features(cache, "frozen", [RANDOM_WEIGHTS])
+    add_random_text(cache)
+    repeat_cache(cache, {1: train_scans, 4: val_scans})
+    return cache
