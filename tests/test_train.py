@@ -17,6 +17,7 @@ from torch import nn
 
 import tritemp
 from tritemp.pipeline.train.checkpoints import read_progress
+from tritemp.pipeline.train.loop import Trainer
 from tritemp.pipeline.train.objective import Objective
 from tritemp.pipeline.train.run import read_metrics
 
@@ -111,6 +112,17 @@ def test_a_run_does_not_resume_on_other_data(own_data, own_cache):
     edit_json(own_data / "labels/relationships_train.json", lambda file: file["scans"][9]["relationships"].pop())
     cli("prepare", "--data", own_data, "--workers", 1)
     assert "does not hold the data" in refusal("train", "--run", "run")
+
+
+def test_a_run_stops_if_its_cache_is_prepared_anew_under_it(own_cache, monkeypatch):
+    fit = Trainer.fit
+
+    def disturbed(*args):
+        cli("prepare", "--workers", 1, *sets("prepare.points.voxel_m=0.1"))
+        return fit(*args)
+
+    monkeypatch.setattr(Trainer, "fit", disturbed)
+    assert "changed while it was in use" in refusal(*train(own_cache, "run"))
 
 
 def test_init_from_starts_a_new_schedule_from_old_weights(cache, run, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -122,6 +123,15 @@ class Block:
             return np.asarray(self._arrays[name][rows])
         except (ValueError, RuntimeError, KeyError, TypeError, OSError) as error:
             raise self._damaged(f"{name}: {type(error).__name__}, {str(error).partition('.')[0]}") from None
+        finally:
+            self._require_unchanged(self.record)
+
+    def _require_unchanged(self, record: Record) -> None:
+        """Readers hold no lock, so that text and features can be added beside a run. `prepare` may replace a block."""
+        with suppress(OSError, ValueError, KeyError):
+            if read_group(self.path)["content"] == record.content:
+                return
+        raise InputError(f"{self.path} changed while it was in use. Give `prepare` another --cache for new settings.")
 
     def rows(self, name: str, rows: Sequence[int]) -> list[Array]:
         """Ascending rows without their padding, in one read: Zarr's cost is mostly per call."""
