@@ -15,12 +15,12 @@ SHAPE = Shape(unique=6, predicates=14, span=3, text_width=32)
 SMALL_PAPER = ["train.augment.short_sides=[96]", "train.batch=2"]
 
 
-def build(cache, preset, *overrides, precision="fp32"):
+def build(cache, preset, *overrides, bf16=False):
     config = load_config(preset, ["model.backbone.frozen=false", *overrides])
     torch.manual_seed(0)
     criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
     batches = TrainingBatches(MomentReader(Cache(cache), config.model.views), config)
-    return Objective(TriTempOR(config.model, SHAPE), criterion, precision), batches
+    return Objective(TriTempOR(config.model, SHAPE), criterion, bf16), batches
 
 
 def loss_and_gradients(objective, batch, forward=None):

@@ -35,7 +35,7 @@ def graphs(monkeypatch):
 
 @pytest.mark.parametrize(("preset", "overrides"), [("paper", SMALL_PAPER), (TINY, ["train.augment.short_sides=[96]"])])
 def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, preset, overrides):
-    (objective, batches), graphs = build(cache, preset, *overrides, precision="bf16"), []
+    (objective, batches), graphs = build(cache, preset, *overrides, bf16=True), []
     torch.compiler.reset()
     compiled = torch.compile(objective, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
     steps = [batches[step][0] for step in range(3)]
@@ -50,7 +50,7 @@ def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, pre
 
 
 def test_a_compiled_run_needs_one_graph_for_all_picture_sizes_and_takes_the_same_steps(cache, graphs):
-    recipe = ["model.backbone.frozen=false", "machine.precision=fp32", "model.view_temp.kernels=[[1, 3], [3]]"]
+    recipe = ["model.backbone.frozen=false", "model.view_temp.kernels=[[1, 3], [3]]"]
     for run in "false", "true":
         tritemp.train(cache, run, overrides=[*recipe, f"machine.compile={run}"], max_steps=4)
     batches = build(cache, TINY)[1]
@@ -89,7 +89,7 @@ def test_the_step_keeps_to_one_device_and_fits_cudas_own_casting_rules(cache, pr
     """Fake tensors have a device, a type and a shape, but no values, so they need no GPU."""
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
-    objective, batches = build(cache, preset, *overrides, precision="bf16")
+    objective, batches = build(cache, preset, *overrides, bf16=True)
     tensors = dict([*objective.named_parameters(), *objective.named_buffers()]), *batches[0][0]
     with FakeTensorMode():
         state, moments, targets = tree_map(lambda x: torch.empty(x.shape, dtype=x.dtype, device="cuda:0"), tensors)
@@ -109,7 +109,7 @@ def test_bf16_gives_the_loss_and_gradients_of_float32_within_rounding(cache):
     plain, batches = build(cache, TINY, "model.dropout=0", "model.detector.from_peaks=false")
     plain.model.detector.scores.bias.data += 2
     fast = copy.deepcopy(plain)
-    fast.precision = "bf16"
+    fast.bf16 = True
     (loss, gradients), (fast_loss, fast_gradients) = (loss_and_gradients(o, batches[0][0]) for o in (plain, fast))
     assert fast_loss == pytest.approx(loss, rel=0.01) and fast_loss != loss
     flat = [torch.cat([g.flatten() for g in side.values()]) for side in (gradients, fast_gradients)]

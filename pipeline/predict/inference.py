@@ -14,7 +14,7 @@ from ..cache.loading import load, loader_workers, to_device
 from ..cache.reader import Cache, features_stage
 from ..config import Config
 from ..graphs import SceneId
-from ..hardware import autocast
+from ..hardware import autocast, has_bf16
 from ..manifest import Split
 from ..train.pretrained import checksum
 from .dense import DenseScene
@@ -30,7 +30,7 @@ def encode(backbone: Backbone, pictures: Tensor) -> Tensor:
     A CPU takes one at a time: that stays within its caches, and makes a frame's features independent of its batch.
     """
     device = backbone.mean.device
-    with autocast(device):
+    with autocast(device, has_bf16(device)):
         parts = pictures.split(GPU_PICTURES if device.type == "cuda" else 1)
         features = [backbone(part.to(device, non_blocking=True)).half() for part in parts]
     return torch.cat(features)
@@ -48,7 +48,7 @@ def encoded(backbone: Backbone, moments: Moments) -> Moments:
 def infer(model: TriTempOR, moments: Moments) -> list[DenseScene]:
     """The scores of every window. On a CPU the head runs in float32, so that they do not depend on the batch."""
     device, moments = model.backbone.mean.device, encoded(model.backbone, moments)
-    with autocast(device, "auto" if device.type == "cuda" else "fp32"):
+    with autocast(device, device.type == "cuda" and has_bf16(device)):
         found, predicates, _ = model(moments)
     boxes = found.boxes[-1].clamp(0, 1).masked_fill(found.has_box[-1, ..., None] <= 0, torch.nan)
     arrays = found.presence[-1].sigmoid(), boxes, predicates.sigmoid().half()

@@ -141,7 +141,7 @@ class Trainer:
                     self.metrics.write(step, {"epoch": step / epoch, "learning_rate": rate} | values)
                     shown |= {key: values[key] for key in ("loss", "samples_per_s", "val_macro_f1") if key in values}
                     bar.set_postfix(shown, refresh=False)
-                if validating or ending or time.monotonic() - saved >= 60 * machine.checkpoint_minutes:
+                if ending or time.monotonic() - saved >= 60 * machine.checkpoint_minutes:
                     self.save()
                     saved = time.monotonic()
                 bar.update()

@@ -13,12 +13,12 @@ from ..hardware import autocast, compile_in_place
 class Objective(nn.Module):
     """The network, the matching and the losses: one graph, whose shapes do not depend on the data."""
 
-    def __init__(self, model: TriTempOR, criterion: Criterion, precision: str) -> None:
+    def __init__(self, model: TriTempOR, criterion: Criterion, bf16: bool) -> None:
         super().__init__()
-        self.model, self.criterion, self.precision = model, criterion, precision
+        self.model, self.criterion, self.bf16 = model, criterion, bf16
 
     def forward(self, moments: Moments, targets: Targets, counts: Tensor) -> Tensor:
-        with autocast(counts.device, self.precision):
+        with autocast(counts.device, self.bf16):
             outputs = self.model(moments)
         return torch.stack(self.criterion(outputs, targets, counts))
 

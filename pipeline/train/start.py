@@ -19,6 +19,7 @@ from ..cache.text import Embeddings, read_embeddings
 from ..config import Config, differences, leaves, load_config
 from ..errors import InputError, command
 from ..files import digest, owning
+from ..hardware import default_device, has_bf16
 from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
 from .loop import Trainer
@@ -143,7 +144,8 @@ def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, 
             model.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
     triplets = torch.from_numpy(text.triplets) if text else None
     criterion = Criterion(config.loss, len(record.manifest.entities), config.model.detector.staff_queries, triplets)
-    return Objective(model, criterion, config.machine.precision)
+    precision = config.machine.precision
+    return Objective(model, criterion, has_bf16(default_device()) if precision == "auto" else precision == "bf16")
 
 
 def train(
