@@ -13,7 +13,8 @@ class SameSizeConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         middle = self.kernel_size[0] // 2
-        down, across = (min(middle, size - 1) for size in input.shape[-2:])
+        # Compiled for any picture size, `min` would make the kernel's size symbolic too.
+        down, across = (middle if middle < size else size - 1 for size in input.shape[-2:])
         weight = self.weight[..., middle - down : middle + down + 1, middle - across : middle + across + 1]
         return F.conv2d(input, weight, self.bias, padding=(down, across))
 

@@ -12,7 +12,9 @@ from .errors import InputError, suggestion
 from .files import MANIFESTS, read_toml
 
 PRESETS = {path.stem: path for path in sorted((MANIFESTS / "presets").glob("[!.]*.toml"))}
-Side = Annotated[int, Field(ge=64, le=2048, multiple_of=32)]
+CELL_PX = 32
+"""The stride of the backbone's coarsest map."""
+Side = Annotated[int, Field(ge=64, le=2048, multiple_of=CELL_PX)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -20,4 +20,5 @@ def autocast(device: torch.device, bf16: bool) -> torch.autocast:
 
 def compile_in_place(module: torch.nn.Module, replay: bool) -> None:
     """With `replay`, a GPU runs each input size as a CUDA graph, whose outputs last only until the next call."""
-    module.compile(dynamic=False, mode="reduce-overhead" if replay and torch.cuda.is_available() else None)
+    # Unless told to keep channels last, Inductor fixes the picture size in each convolution's backward pass.
+    module.compile(dynamic=False, options={"triton.cudagraphs": replay, "force_layout_optimization": True})

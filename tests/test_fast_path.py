@@ -25,7 +25,7 @@ def graphs(monkeypatch):
     """Collects what the product compiles. Graph breaks fail, and no code is generated, which would take minutes."""
     collected, compile_module = [], torch.nn.Module.compile
 
-    def collect(module, dynamic, mode):
+    def collect(module, dynamic, options):
         compile_module(module, dynamic=dynamic, fullgraph=True, backend=lambda g, _: collected.append(g) or g)
 
     torch.compiler.reset()
@@ -58,8 +58,9 @@ def test_a_compiled_run_needs_one_graph_for_all_picture_sizes_and_takes_the_same
     torch.testing.assert_close(load_file("true/last.safetensors"), load_file("false/last.safetensors"))
 
 
-def test_a_compiled_stream_is_two_graphs_and_gives_the_same_scores(cache, run, graphs):
-    plain, compiled = tritemp.Predictor(run), tritemp.Predictor(run, compile=True)
+def test_a_compiled_stream_is_two_graphs_and_gives_the_same_scores(cache, graphs):
+    run = tritemp.train(cache, "run", max_steps=1).run
+    compiled, plain = tritemp.Predictor(run, compile=True), tritemp.Predictor(run)
     for scan in range(4):
         moment = MomentReader(Cache(cache), (1, 6))[SceneId(4, scan)].decoded()
         torch.testing.assert_close(compiled.score(moment), plain.score(moment), equal_nan=True)

@@ -79,6 +79,18 @@ def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(c
     assert not list(run.glob(".*partial*")) and not list(run.glob(".tmp*"))
 
 
+def test_a_second_ctrl_c_does_not_wait_for_the_step(cache, tmp_path, monkeypatch):
+    def slow_step(*_):
+        signal.raise_signal(signal.SIGINT)
+        (tmp_path / "first").touch()
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Objective, "forward", slow_step)
+    with pytest.raises(KeyboardInterrupt):
+        tritemp.train(cache, "run")
+    assert (tmp_path / "first").exists()
+
+
 def test_two_processes_and_accumulation_take_the_update_of_one_process(cache, tmp_path):
     cli(*train(cache, "one", *PLAIN))
     cli(*train(cache, "parts", *PLAIN, *sets("train.accumulate=2")))

@@ -47,9 +47,9 @@ class Predictor:
         self._require_views(given, "calibration")
         self.cameras = {v: c if isinstance(c := given[v], Camera) else read_camera(Path(c)) for v in self.views}
         self.network = self.saved.network
+        self.reset()  # First, since fitting the decoding may run the network on clips of other lengths.
         for module in (self.network.backbone, self.network) if compile else ():
             compile_in_place(module, replay=True)
-        self.reset()
 
     def _require_views(self, given: Mapping[int, object], what: str) -> None:
         if missing := [view for view in self.views if view not in given]:

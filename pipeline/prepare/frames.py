@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from ..config import FrameSettings
+from ..config import CELL_PX, FrameSettings
 from ..sources.cameras import Array
 
 
 def frame_size(short_side: int) -> tuple[int, int]:
     """Height and width: as near to 4:3 as whole cells of the backbone's coarsest map allow."""
-    return short_side, round(short_side * 4 / 3 / 32) * 32
+    return short_side, round(short_side * 4 / 3 / CELL_PX) * CELL_PX
 
 
 def resize(rgb: Array, short_side: int) -> Array:

@@ -21,7 +21,7 @@ from ..progress import progress_bar
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
-from .objective import Objective, compile_step, mark_sizes
+from .objective import Objective, compile_step, of_any_size
 from .optimiser import build_optimiser, set_rate
 from .run import BEST, CHECKPOINT, LAST
 from .validation import Validation
@@ -29,10 +29,15 @@ from .validation import Validation
 
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """Turns SIGTERM and Ctrl-C into a request to stop after the step."""
+    """Turns SIGTERM and Ctrl-C into a request to stop after the step. A second Ctrl-C does not wait for it."""
     asked = threading.Event()
+
+    def ask(*_: object) -> None:
+        asked.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
     signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: asked.set()) for number in signals}
+    before = {number: signal.signal(number, ask) for number in signals}
     try:
         yield asked
     finally:
@@ -70,9 +75,8 @@ class Trainer:
         losses = torch.zeros(len(Losses._fields), device=self.device)
         for part in parts:
             moments, targets = to_device(part.moments, self.device), to_device(part.targets, self.device)
-            mark_sizes(moments)
             with nullcontext() if part is parts[-1] else accelerator.no_sync(self.objective):
-                terms = self.objective(moments, targets, counts)
+                terms = self.objective(of_any_size(moments), targets, counts)
                 # Each term is a share of the update's loss. Processes average their gradients, so undo that.
                 accelerator.backward(terms[0] * accelerator.num_processes)
             losses += terms.detach()

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...model.losses import Criterion
 from ...model.network import TriTempOR
 from ...model.tensors import Moments, Targets
-from ..config import TrainSettings
+from ..config import CELL_PX, TrainSettings
 from ..hardware import autocast, compile_in_place
 
 
@@ -18,6 +18,8 @@ class Objective(nn.Module):
         self.model, self.criterion, self.bf16 = model, criterion, bf16
 
     def forward(self, moments: Moments, targets: Targets, counts: Tensor) -> Tensor:
+        if moments.views.ndim == 8:  # From `of_any_size`.
+            moments = moments._replace(views=moments.views.flatten(5, 6).flatten(3, 4))
         with autocast(counts.device, self.bf16):
             outputs = self.model(moments)
         return torch.stack(self.criterion(outputs, targets, counts))
@@ -29,7 +31,13 @@ def compile_step(objective: Objective, settings: TrainSettings) -> None:
     compile_in_place(objective, replay=settings.accumulate == 1)
 
 
-def mark_sizes(moments: Moments) -> None:
-    """Lets one compiled graph serve every picture size, so that a run compiles once and not once for each."""
-    if moments.views.dtype == torch.uint8:
-        torch._dynamo.maybe_mark_dynamic(moments.views, [3, 4])
+def of_any_size(moments: Moments) -> Moments:
+    """Lets one compiled graph serve every picture size, so that a run compiles once and not once for each.
+
+    Pictures go in as whole cells. Every map's size is then a plain multiple of their number, which compiles far faster.
+    """
+    if moments.views.dtype != torch.uint8:
+        return moments
+    cells = torch.unflatten(torch.unflatten(moments.views, 4, (-1, CELL_PX)), 3, (-1, CELL_PX))
+    torch._dynamo.maybe_mark_dynamic(cells, [3, 5])
+    return moments._replace(views=cells)
