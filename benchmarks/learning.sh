@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes under two hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It takes about five hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
@@ -31,10 +31,23 @@ tritemp report --run withheld
 
 tritemp ablate inputs --out ablate --seeds 1 "${recipe[@]}"
 tritemp train --run ablate/without-text/seed-0 "${recipe[@]}" --set model.text=none
-tritemp train --run clips "${recipe[@]}" --set train.batch=32 --set train.clip=4 --set train.learning_rate=4e-3
-tritemp train --run fp32 "${recipe[@]}" --set machine.precision=fp32
-tritemp compare ablate/full/seed-0 ablate/without-text/seed-0 clips fp32
+tritemp compare ablate/full/seed-0 ablate/without-text/seed-0
 python "$here/cues.py" ablate/*/seed-0
+
+seeds() {
+    local name=$1 count=$2
+    shift 2
+    for ((seed = 0; seed < count; seed++)); do
+        tritemp train --run "speed/$name-$seed" "${recipe[@]}" "${@/#/--set=}" --set train.seed=$seed
+    done
+}
+seeds bf16 4
+seeds fp32 4 machine.precision=fp32
+seeds clips 3 train.batch=16 train.clip=4
+seeds longer 3 train.batch=16 train.clip=4 train.epochs=25 train.validate_every=5
+seeds pairs 3 train.batch=16 train.clip=2
+seeds scaled 1 train.batch=32 train.clip=4 train.learning_rate=4e-3
+tritemp compare speed/*
 
 # The paper's model, pretrained and with its backbone trained, on eight scenes.
 tritemp simulate few --take 1 --scans 8
