@@ -104,9 +104,8 @@ def add_random_text(path: Path, width: int = 4096) -> None:
 def one_block(cache: Path, overrides=()) -> Path:
     """A cache of 16 full-size scans. At 22 MB, it is easily copied to a machine that lacks Open3D."""
     with TemporaryDirectory() as data:
-        prepare(
-            Job.resolve(None, full_size_takes(Path(data), 16), overrides=["prepare.block_scans=16", *overrides]), cache
-        )
+        takes = full_size_takes(Path(data), 16)
+        prepare(Job.resolve(None, takes, overrides=["prepare.block_scans=16", *overrides]), cache)
     return cache
 
 

@@ -13,7 +13,7 @@ from tritemp.model.boxes import corners, giou, roi_align
 from tritemp.model.knowledge_transfer import KnowledgeTransfer, standardise
 from tritemp.model.losses import Criterion, count
 from tritemp.model.matcher import Matcher
-from tritemp.model.point_temp import PATCH_SCALE, Point4DConvolution
+from tritemp.model.point_temp import COLOUR_SCALE, OFFSET_SCALE, Point4DConvolution
 from tritemp.model.settings import LossSettings, ModelSettings, ViewTempSettings
 from tritemp.model.tensors import Detections, Outputs, Shape, Targets
 from tritemp.model.unification import pair_boxes, pool_in_boxes, sample_at
@@ -78,7 +78,7 @@ def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches():
     conv, patches = Point4DConvolution(3, 6, span=3), 10 * torch.randn(1, 4, 3, 6, 5, 4)
     fast = conv.from_patches(patches, 3)
     for window, t, p in product(range(2), range(3), range(5)):
-        edges = patches[0, window + t, :, :, p].mT * torch.tensor(PATCH_SCALE)
+        edges = patches[0, window + t, :, :, p].mT * torch.tensor([OFFSET_SCALE] * 3 + [COLOUR_SCALE] * 3)
         pooled = (conv.displacement(edges[..., :3]) + conv.feature(edges[..., 3:])).relu().amax(1)
         same(fast[window, t, p], sum_over_time(conv, pooled[: t + 1]))
 
