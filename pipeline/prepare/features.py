@@ -33,7 +33,9 @@ def cache_features(path: Path, config: str | Path | None = None, overrides: Sequ
         with progress_bar("features", "frame", total=total) as bar:
             for view, block in todo:
                 stage, scenes = features_stage(name, view), cache.index.scenes_of(block)
-                frames = np.stack([decode_photo(cache.frame(scene, view)) for scene in scenes])
+                frames = np.stack(
+                    [decode_photo(jpeg) for jpeg in cache.read_many(of_view(FRAMES, view), "jpeg", scenes)]
+                )
                 maps = encode(backbone, torch.from_numpy(frames)).cpu().numpy()
                 add_stage(path, stage)
                 write_block(path / stage / block, {"maps": list(maps)}, cache.expected(stage)[block])
