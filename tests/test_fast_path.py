@@ -17,6 +17,7 @@ from tritemp.model.view_temp import SameSizeConv
 from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.graphs import SceneId
+from tritemp.pipeline.hardware import compile_in_place
 from tritemp.pipeline.train.loop import Trainer
 
 
@@ -34,15 +35,14 @@ def graphs(monkeypatch):
 
 
 @pytest.mark.parametrize(("preset", "overrides"), [("paper", SMALL_PAPER), (TINY, ["train.augment.short_sides=[96]"])])
-def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, preset, overrides):
-    (objective, batches), graphs = build(cache, preset, *overrides, bf16=True), []
-    torch.compiler.reset()
-    compiled = torch.compile(objective, fullgraph=True, dynamic=False, backend=lambda g, _: graphs.append(g) or g)
+def test_the_step_is_one_graph_whose_shapes_do_not_depend_on_the_data(cache, graphs, preset, overrides):
+    objective, batches = build(cache, preset, *overrides, bf16=True)
+    compile_in_place(objective, replay=True)
     steps = [batches[step][0] for step in range(3)]
     assert len({tuple(count(batch.targets).tolist()) for batch in steps}) > 1
     with torch.no_grad():
         for batch in steps:
-            compiled(batch.moments, batch.targets, count(batch.targets))
+            objective(batch.moments, batch.targets, count(batch.targets))
     assert len(graphs) == 1
     values = [node.meta.get("example_value") for node in graphs[0].graph.nodes]
     shapes = [value.shape for value in values if isinstance(value, torch.Tensor)]
