@@ -1,5 +1,6 @@
 """TriTemp-OR: scene graphs of an operating room. docs/python.md describes these names, which load on first use."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from .pipeline.graphs import SceneGraph as SceneGraph
     from .pipeline.predict.stream import Predictor as Predictor
     from .pipeline.train.start import train as train
+
+# PyTorch's threads spin for milliseconds while they wait for each other, which takes the core from the very thread that
+# they wait for if anything else is running. OpenMP reads this once, when PyTorch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 _HOMES = {
     "InputError": ".pipeline.errors",

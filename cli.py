@@ -46,6 +46,9 @@ ConfigName = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")
 ]
+MachineOverrides = Annotated[
+    list[str] | None, Option("--set", metavar="machine.B=C", help="Overrides one machine setting. Can be repeated.")
+]
 Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
 Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
 MatchRule = Annotated[
@@ -177,17 +180,18 @@ def train(
     from .pipeline.train import start
 
     result = start.train(cache, run, config, overrides or (), max_steps, init_from)
-    state = "finished" if result.step == result.total_steps else "stopped; run the same command to resume"
+    finished = result.step == result.total_steps and not result.interrupted
+    state = "finished" if finished else "stopped; run the same command to resume"
     best = "" if result.best_f1 is None else f" Best validation F1: {result.best_f1:.3f}."
     print(f"{result.run}: step {result.step:,} of {result.total_steps:,}, {state}.{best}")
     raise typer.Exit(130 if result.interrupted else 0)
 
 
-def _saved(run: Path | None, cache: Path | None) -> "SavedModel":
+def _saved(run: Path | None, cache: Path | None, overrides: list[str] | None = None) -> "SavedModel":
     from .pipeline.predict.saved import SavedModel
     from .pipeline.train.run import default_run
 
-    return SavedModel(run or default_run(cache), cache)
+    return SavedModel(run or default_run(cache), cache, overrides=overrides or ())
 
 
 def _split(name: str | None) -> "Split | None":
@@ -206,12 +210,13 @@ def predict(
     out: Annotated[Path | None, Option(help="[default: RUN/predictions/<split>, or predictions with --data]")] = None,
     cache: RunCache = None,
     manifest: ManifestFile = None,
+    overrides: MachineOverrides = None,
     trust_geometry: Trust = False,
 ) -> None:
     """Write scene graphs, dense scores and event logs."""
     if data and split:
         raise typer.BadParameter("give --split or --data, not both.")
-    saved = _saved(run, cache)
+    saved = _saved(run, cache, overrides)
     if data:
         from .pipeline.predict.recordings import predict_recordings
 
@@ -232,6 +237,7 @@ def report(
     match: MatchRule = None,
     cache: RunCache = None,
     manifest: ManifestFile = None,
+    overrides: MachineOverrides = None,
 ) -> None:
     """Score a run or any method's predictions: CSV and HTML."""
     from .pipeline.manifest import load_manifest
@@ -241,7 +247,7 @@ def report(
     if predictions is None:
         if labels:
             raise typer.BadParameter("--labels goes with --predictions. A run is scored against its cache's labels.")
-        saved = _saved(run, cache)
+        saved = _saved(run, cache, overrides)
         print(write_report(evaluate_run(saved, _split(split), _rule(match)), out or saved.folder / "report"))
     elif run or split or not (labels or cache):
         raise typer.BadParameter("--predictions needs --labels or --cache, and takes neither --run nor --split.")

@@ -1,9 +1,12 @@
 """ResNet-50, with its batch norm frozen and folded into the convolutions. Tensor names are torchvision's."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .fusion import fusable
 from .settings import BackboneSettings
 
 BLOCKS = (3, 4, 6, 3)
@@ -28,12 +31,52 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
     return conv.to(memory_format=torch.channels_last)
 
 
-def conv_norm(x: Tensor, conv: nn.Module, norm: nn.Module) -> Tensor:
-    """Scaling the small kernel in place of the large map halves the backbone's memory traffic."""
+def conv_norm(x: Tensor, conv: nn.Module, norm: nn.Module) -> tuple[Tensor, Tensor | None]:
+    """The normalised convolution, and any bias that is still to be added to it.
+
+    Scaling the small kernel in place of the large map halves the backbone's memory traffic. A CPU adds the bias for
+    free. cuDNN does not, so there it is left for the pass that applies the ReLU.
+    """
     assert isinstance(conv, nn.Conv2d) and isinstance(norm, FrozenNorm)
     scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
-    bias = norm.bias - norm.running_mean * scale
-    return F.conv2d(x, conv.weight * scale[:, None, None, None], bias, conv.stride, conv.padding)
+    weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+    if adds_bias_for_free(x):
+        return F.conv2d(x, weight, bias, conv.stride, conv.padding), None
+    y = F.conv2d(x, weight, None, conv.stride, conv.padding)
+    return y, bias.to(y.dtype)
+
+
+def adds_bias_for_free(x: Tensor) -> bool:
+    return not x.is_cuda
+
+
+@fusable
+def _add_and_rectify(y: Tensor, *terms: Tensor | None) -> None:
+    for term in terms:
+        if term is not None:
+            y.add_(term)
+    y.relu_()
+
+
+class Rectify(torch.autograd.Function):
+    """relu(y + bias + shortcut), in place. Its gradient is written out, so that the sum can be one compiled kernel."""
+
+    @staticmethod
+    def forward(context: Any, y: Tensor, bias: Tensor | None, shortcut: Tensor | None) -> Tensor:
+        _add_and_rectify(y.movedim(1, -1), bias, None if shortcut is None else shortcut.movedim(1, -1))
+        context.mark_dirty(y)
+        context.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        gradient = torch.ops.aten.threshold_backward(gradient, context.saved_tensors[0], 0)
+        return gradient, None, gradient if context.needs_input_grad[2] else None
+
+
+def rectify(y: Tensor, bias: Tensor | None, shortcut: Tensor | None = None) -> Tensor:
+    rectified: Tensor = Rectify.apply(y, bias, shortcut)
+    return rectified
 
 
 class Bottleneck(nn.Module):
@@ -46,10 +89,11 @@ class Bottleneck(nn.Module):
         self.downsample = nn.ModuleList([_conv(inputs, 4 * width, 1, stride), FrozenNorm(4 * width)] if widens else [])
 
     def forward(self, x: Tensor) -> Tensor:
-        y = conv_norm(x, self.conv1, self.bn1).relu_()
-        y = conv_norm(y, self.conv2, self.bn2).relu_()
-        y = conv_norm(y, self.conv3, self.bn3)
-        return y.add_(conv_norm(x, *self.downsample) if self.downsample else x).relu_()
+        y = rectify(*conv_norm(x, self.conv1, self.bn1))
+        y = rectify(*conv_norm(y, self.conv2, self.bn2))
+        y, bias = conv_norm(y, self.conv3, self.bn3)
+        shortcut, shortcut_bias = conv_norm(x, *self.downsample) if self.downsample else (x, None)
+        return rectify(y, bias if shortcut_bias is None else shortcut_bias + bias, shortcut)
 
 
 class ResNet(nn.Module):
@@ -67,7 +111,8 @@ class ResNet(nn.Module):
             self.get_submodule(frozen).requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.max_pool2d(conv_norm(x, self.conv1, self.bn1), 3, 2, 1).relu_()
+        x, bias = conv_norm(x, self.conv1, self.bn1)
+        x = rectify(F.max_pool2d(x, 3, 2, 1), bias)
         for stage in range(self.stages):
             x = self.get_submodule(f"layer{stage + 1}")(x)
         return x

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from .boxes import corners
 from .point_temp import gather
 from .settings import ModelSettings
-from .tensors import Detections
+from .tensors import Detections, full_precision
 from .transformer import DecoderLayer, EncoderLayer, mlp, sine_positions
 
 
@@ -67,7 +67,7 @@ class EntityDecoder(nn.Module):
             layers.append(x := layer(x, query_positions, keys, memory))
         embeddings = self.norm(torch.stack(layers))
         # bf16 has steps of 4 pixels in 1,000, which is too coarse for a box.
-        with torch.autocast(maps.device.type, enabled=False):
+        with full_precision(maps.device):
             boxes = corners((self.box(embeddings.float()) + start).sigmoid())
             presence, has_box = self.scores(embeddings.float()).unbind(-1)
         return embeddings[-1], Detections(presence, has_box, boxes, heat)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .backbone import Backbone
 from .entity_decoder import EntityDecoder
 from .knowledge_transfer import KnowledgeTransfer
 from .point_temp import PointTemp
 from .settings import ModelSettings
-from .tensors import Moments, Outputs, Shape, present
+from .tensors import FrameWork, Moments, Outputs, Shape, present
 from .unification import RelationAwareUnification
 from .view_temp import ViewTemp
 
@@ -37,10 +37,17 @@ def seeded_backbone(settings: ModelSettings) -> Backbone:
         return Backbone(settings.backbone)
 
 
+def _continue(module: nn.Module, inputs: object, per_frame: object) -> Tensor:
+    outputs: Tensor = module(inputs) if per_frame is None else module(inputs, per_frame)
+    return outputs
+
+
 class TriTempOR(nn.Module):
     def __init__(self, settings: ModelSettings, shape: Shape, parts: Parts | None = None) -> None:
         super().__init__()
-        parts, self.window, self.backbone = parts or Parts(), settings.window, seeded_backbone(settings)
+        parts = parts or Parts()
+        self.settings, self.window = settings, settings.window
+        self.backbone = seeded_backbone(settings)
         channels, width = self.backbone.channels, settings.width
         self.neck = (
             nn.Identity() if channels == width else nn.Sequential(nn.Linear(channels, width), nn.LayerNorm(width))
@@ -52,16 +59,29 @@ class TriTempOR(nn.Module):
         self.unification = parts.unification(settings)
         self.knowledge_transfer = parts.knowledge_transfer(settings, shape)
 
-    def forward(self, moments: Moments) -> Outputs:
-        """Clips of T frames to the outputs of their T - l + 1 windows. Each frame is encoded once."""
-        views = moments.views if self.view_temp else moments.views[:, self.window - 1 :]
+    def _maps(self, views: Tensor) -> tuple[Tensor, ...]:
+        """Pictures or backbone features to each view's maps [B, T, h, w, C]."""
         if views.dtype == torch.uint8:
             views = self.backbone(views.flatten(0, 2)).unflatten(0, views.shape[:3])
-        elif not torch.is_autocast_enabled(views.device.type):
-            views = views.float()
-        per_view = self.neck(views).unbind(2)
-        maps = [mix(view) for mix, view in zip(self.view_temp, per_view)] or [view.flatten(0, 1) for view in per_view]
-        points = None if self.point_temp is None else self.point_temp(moments)
+        maps: Tensor = self.neck(views.float())
+        return maps.unbind(2)
+
+    def per_frame(self, moments: Moments) -> FrameWork:
+        """Only the original modules are known to split their work in this way."""
+        pairs = zip(self.view_temp, self._maps(moments.views))
+        return FrameWork(
+            [mix.per_frame(maps) if type(mix) is ViewTemp else None for mix, maps in pairs],
+            self.point_temp.per_frame(moments) if type(self.point_temp) is PointTemp else None,
+        )
+
+    def forward(self, moments: Moments, done: FrameWork | None = None) -> Outputs:
+        """Clips of T frames to the outputs of their T - l + 1 windows. Each frame is encoded once."""
+        done = done or FrameWork([None] * len(self.view_temp), None)
+        if self.view_temp:
+            maps = list(map(_continue, self.view_temp, self._maps(moments.views), done.views))
+        else:
+            maps = [view.flatten(0, 1) for view in self._maps(moments.views[:, self.window - 1 :])]
+        points = None if self.point_temp is None else _continue(self.point_temp, moments, done.points)
         entities, detections = self.detector(maps[0])
         boxes, has_box = detections.boxes[-1].detach(), detections.has_box[-1] > 0
         pairs = self.unification(entities, boxes, has_box, maps, points, present(moments.pixels, self.window))

@@ -1,11 +1,14 @@
 """PointTemp: geometric-temporal point aggregation (section 2.1.2)."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .fusion import fusable
 from .settings import ModelSettings
-from .tensors import Moments, present, windows
+from .tensors import Moments, full_precision, present, windows
 from .transformer import EncoderLayer, mlp
 
 OFFSET_SCALE, COLOUR_SCALE = 1 / 6, 1 / 16
@@ -19,10 +22,22 @@ def gather(features: Tensor, indices: Tensor) -> Tensor:
     return features.flatten(0, 1).index_select(0, flat.flatten()).view(*indices.shape, channels)
 
 
-def max_over_sets(x: Tensor) -> Tensor:
-    """[..., K, C] to [..., C]. Pooling remembers each winner, so its backward pass is far cheaper than `amax`'s."""
-    sets = x.reshape(-1, 1, *x.shape[-2:]).permute(0, 3, 1, 2)
-    return F.max_pool2d(sets, (1, x.shape[-2])).view(*x.shape[:-2], -1)
+def max_over_sets(x: Tensor) -> tuple[Tensor, Tensor]:
+    """[..., K, C] to each channel's maximum and its place along K, both [..., C].
+
+    Callers take the winners from the sets' source by their places. The backward pass then never touches the losers.
+    """
+    if x.is_cuda or torch.compiler.is_compiling():
+        return x.max(dim=-2)
+    sets = x.reshape(-1, 1, *x.shape[-2:]).permute(0, 3, 1, 2)  # On a CPU, pooling is many times quicker.
+    maxima, places = F.max_pool2d(sets, (1, x.shape[-2]), return_indices=True)
+    return maxima.view(*x.shape[:-2], -1), places.view(*x.shape[:-2], -1)
+
+
+@fusable
+def _strongest_neighbours(features: Tensor, links: Tensor) -> Tensor:
+    """[n, A', C]: for each channel of `features` [n, A, C], which of the rows `links` [n, A', K] has its maximum."""
+    return links.long().gather(2, max_over_sets(gather(features, links))[1])
 
 
 class Point4DConvolution(nn.Module):
@@ -49,22 +64,33 @@ class Point4DConvolution(nn.Module):
         summed: Tensor = self.norm(sum(terms, self.lags[0](now)))
         return summed
 
-    def from_patches(self, patches: Tensor, length: int) -> Tensor:
-        """The first layer, over the voxels around each anchor. Windows that overlap share its maxima."""
+    def patch_maxima(self, patches: Tensor) -> Tensor:
+        """The first layer's m_g, before the ReLU: [B, T, G, A, C] from the voxels around each anchor."""
         weight = torch.cat([self.displacement.weight * OFFSET_SCALE, self.feature.weight * COLOUR_SCALE], dim=1)
-        edges = patches[:, :, : len(self.lags)].movedim(3, -1)
-        pooled = windows(max_over_sets(F.linear(edges, weight)) + self.feature.bias, length)
+        edges = patches[:, :, : len(self.lags)].to(weight.dtype)
+        with torch.no_grad():
+            maxima, places = max_over_sets(F.linear(edges.movedim(3, -1), weight))
+        if torch.is_grad_enabled():
+            winners = edges.gather(-1, places[:, :, :, None].expand(-1, -1, -1, edges.shape[3], -1, -1))
+            maxima = (winners * weight.T[:, None]).sum(dim=3)
+        return maxima + self.feature.bias
+
+    def from_maxima(self, maxima: Tensor, length: int) -> Tensor:
+        """The first layer. Windows that overlap share its maxima."""
+        pooled = windows(maxima, length)
         return self.sum_over_time([pooled[:, lag:, lag] for lag in range(len(self.lags))])
 
     def forward(self, features: Tensor, anchors_m: Tensor, links: Tensor) -> Tensor:
         """Features [N, l, A, C] at `anchors_m` [N, l, A, 3], onto the first A' anchors by `links` [N, l, G, A', K]."""
         # W_d (q - p) = W_d q - W_d p, so each anchor is transformed once and not once for each edge.
-        placed = self.displacement(anchors_m)
+        with full_precision(anchors_m.device):  # In bf16, a position 10 m from the origin has steps of 6 cm.
+            placed = self.displacement(anchors_m)
         sources, centres, length = placed + self.feature(features), placed[:, :, : links.shape[3]], features.shape[1]
         pooled = []
         for lag in range(len(self.lags)):
-            edges = gather(sources[:, : length - lag].flatten(0, 1), links[:, lag:, lag].flatten(0, 1))
-            pooled.append(max_over_sets(edges).unflatten(0, (-1, length - lag)) - centres[:, lag:])
+            earlier = sources[:, : length - lag].flatten(0, 1)
+            maxima = earlier.gather(1, _strongest_neighbours(earlier, links[:, lag:, lag].flatten(0, 1)))
+            pooled.append(maxima.unflatten(0, (-1, length - lag)) - centres[:, lag:])
         return self.sum_over_time(pooled)
 
 
@@ -88,12 +114,20 @@ class PointTemp(nn.Module):
         )
         self.carry_back = mlp(widths[0] + widths[3] + 3, settings.width, settings.width)
 
-    def forward(self, moments: Moments) -> Tensor:
+    @property
+    def first(self) -> Point4DConvolution:
+        return cast(Point4DConvolution, self.convolutions[0])
+
+    def per_frame(self, moments: Moments) -> Tensor:
+        """The work that a frame's windows share."""
+        return self.first.patch_maxima(moments.patches)
+
+    def forward(self, moments: Moments, per_frame: Tensor | None = None) -> Tensor:
         used = slice(self.window - self.length, None)
         anchors_m, links = (windows(x[:, used], self.length) for x in (moments.anchors_m, moments.links))
-        first, *coarser = self.convolutions
-        assert isinstance(first, Point4DConvolution)
-        features = finest = first.from_patches(moments.patches[:, used].to(anchors_m.dtype), self.length)
+        maxima = self.first.patch_maxima(moments.patches[:, used]) if per_frame is None else per_frame[:, used]
+        _, *coarser = self.convolutions
+        features = finest = self.first.from_maxima(maxima, self.length)
         count = anchors_m.shape[2]
         for convolution, level in zip(coarser, links.split([count // 2, count // 4, count // 8], dim=3)):
             features = convolution(features, anchors_m[:, :, : features.shape[2]], level)

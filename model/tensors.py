@@ -14,6 +14,7 @@ Boxes are x0, y0, x1, y1, as fractions of the first view.
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -33,6 +34,15 @@ class Moments(NamedTuple):
     """[B, T, A]: the nearest anchor of the coarsest level."""
     pixels: Tensor
     """[B, T, V, A, 3]: each anchor's x and y as fractions of the view, and 1 if it is within the view."""
+
+
+class FrameWork(NamedTuple):
+    """What the temporal modules work out from each frame alone. A stream keeps it while the frame is in the window."""
+
+    views: list[list[Tensor] | None]
+    """For each ViewTemp, its scales [B, T, h, w, C]."""
+    points: Tensor | None
+    """[B, T, G, A, C]: the maxima of PointTemp's first layer."""
 
 
 class Targets(NamedTuple):
@@ -77,6 +87,11 @@ class Shape(NamedTuple):
     """G"""
     text_width: int
     """D, or 0 without text."""
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Within this, operations keep their inputs' type, whatever the precision of the network around them."""
+    return torch.autocast(device.type, enabled=False)
 
 
 def windows(clips: Tensor, length: int) -> Tensor:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .boxes import centre_size, giou, roi_align, union
+from .fusion import fusable
 from .point_temp import max_over_sets
 from .settings import ModelSettings
 from .transformer import mlp
@@ -21,11 +22,18 @@ def pair_boxes(boxes: Tensor, has_box: Tensor) -> Tensor:
     return torch.where(either[..., None], union(boxes[:, :, None], boxes[:, None]), everything)
 
 
+@fusable
+def _strongest_inside(features: Tensor, inside: Tensor) -> Tensor:
+    """[N, E, C]: for each channel of `features` [N, A, C], which anchor that is `inside` [N, E, A] has its maximum."""
+    return max_over_sets(features[:, None] * inside[..., None].to(features.dtype))[1]
+
+
 def pool_in_boxes(features: Tensor, pixels: Tensor, boxes: Tensor, has_box: Tensor) -> Tensor:
     """[N, E, C]: the maximum of non-negative `features` [N, A, C] over the anchors that project into each box."""
     at, low, high = pixels[:, None, :, :2], boxes[:, :, None, :2], boxes[:, :, None, 2:]
     inside = ((low <= at) & (at <= high)).all(dim=-1) & (pixels[:, None, :, 2] > 0) & has_box[..., None]
-    return max_over_sets(features[:, None] * inside[..., None].to(features.dtype))
+    winners = _strongest_inside(features, inside)
+    return features.gather(1, winners) * inside.gather(2, winners)
 
 
 def sample_at(maps: Tensor, pixels: Tensor) -> Tensor:

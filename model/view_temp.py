@@ -13,9 +13,10 @@ class SameSizeConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         middle = self.kernel_size[0] // 2
-        # Compiled for any picture size, `min` would make the kernel's size symbolic too.
-        down, across = (middle if middle < size else size - 1 for size in input.shape[-2:])
-        weight = self.weight[..., middle - down : middle + down + 1, middle - across : middle + across + 1]
+        down, across = (min(middle, size - 1) for size in input.shape[-2:])
+        weight: Tensor = self.weight
+        if min(down, across) < middle:
+            weight = weight[..., middle - down : middle + down + 1, middle - across : middle + across + 1]
         return F.conv2d(input, weight, self.bias, padding=(down, across))
 
 
@@ -58,12 +59,16 @@ class ViewTemp(nn.Module):
         for layer in self.narrow, *self.scales, *(attention.w_v for attention in self.attentions), self.merge[0]:
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        self.scales.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def per_frame(self, maps: Tensor) -> list[Tensor]:
+        """Equation 1, which a frame's windows share."""
         f = self.narrow(maps).flatten(0, 1).permute(0, 3, 1, 2)
+        return [scale(f).permute(0, 2, 3, 1).unflatten(0, maps.shape[:2]) for scale in self.scales]
+
+    def forward(self, maps: Tensor, per_frame: list[Tensor] | None = None) -> Tensor:
         fused = []
-        for scale, attention in zip(self.scales, self.attentions):
-            s = scale(f).permute(0, 2, 3, 1).unflatten(0, maps.shape[:2])  # Equation 1.
+        for s, attention in zip(per_frame or self.per_frame(maps), self.attentions):
             d, now = attention(s)
             # A weighted mean over time does not show by itself that anything moved. Its distance from the present does.
             fused += [d, (d - now).abs()]

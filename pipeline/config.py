@@ -16,6 +16,7 @@ CELL_PX = 32
 """The stride of the backbone's coarsest map."""
 Side = Annotated[int, Field(ge=64, le=2048, multiple_of=CELL_PX)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["auto", "bf16", "fp32"]
 
 
 class FrameSettings(Settings):
@@ -74,11 +75,11 @@ class TrainSettings(Settings):
 class MachineSettings(Settings):
     """These may change when a run resumes."""
 
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    compile: bool = False
+    precision: Precision = "auto"
+    compile: bool | Literal["auto"] = "auto"
     loader_workers: NonNegativeInt | Literal["auto"] = "auto"
     memory_gb: NonNegativeFloat = 4.0
-    """Decoded scans that a training process, with its loaders, keeps in memory."""
+    """For the batches that a process and its workers load ahead, and the scans that they keep."""
     checkpoint_minutes: NonNegativeFloat = 10.0
     log_every: PositiveInt = 50
     tracker: str = ""
@@ -166,3 +167,12 @@ def load_config(
     if prepared:
         config = config.model_copy(update={"prepare": prepared})
     return override(override(config, changes, str(source)), dict(map(_parse_override, overrides)))
+
+
+def machine_for_prediction(trained: Config, overrides: Sequence[str] = ()) -> MachineSettings:
+    """A run's float32 carries over. Its choice of bf16 or of compiling suited the machine that it trained on."""
+    changes = dict(map(_parse_override, overrides))
+    if others := [key for key in changes if not key.startswith("machine.")]:
+        raise InputError(f"--set {others[0]}: only the machine settings of a trained model can be changed.")
+    precision = "fp32" if trained.machine.precision == "fp32" else "auto"
+    return override(trained, {"machine.precision": precision, "machine.compile": "auto"} | changes).machine

@@ -62,6 +62,11 @@ def some(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def first_line(error: object) -> str:
+    """Of another library's message, which can run to pages."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".")
+
+
 def warn(*messages: str) -> None:
     for message in messages:
         logging.getLogger("tritemp").warning("Warning: %s", message)

@@ -11,3 +11,8 @@ def progress_bar(title: str, unit: str, items: Iterable[Any] = (), **options: An
     """In a file, the bar appears only for long work, and is drawn twice a minute."""
     pace: dict[str, Any] = {} if sys.stderr.isatty() else {"mininterval": 30, "maxinterval": 30, "delay": 5}
     return tqdm(items, desc=title, unit=unit, **pace, **options)
+
+
+def tell(message: str) -> None:
+    """Beside the progress bars, where it stays out of any result on standard output."""
+    tqdm.write(message, file=sys.stderr)

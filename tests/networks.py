@@ -7,10 +7,12 @@ from tritemp.model.network import TriTempOR
 from tritemp.model.tensors import Shape
 from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.compute.hardware import Hardware
 from tritemp.pipeline.config import load_config
 from tritemp.pipeline.train.batches import TrainingBatches
-from tritemp.pipeline.train.objective import Objective
+from tritemp.pipeline.train.step import Objective
 
+CPU = torch.device("cpu")
 SHAPE = Shape(unique=6, predicates=14, span=3, text_width=32)
 SMALL_PAPER = ["train.augment.short_sides=[96]", "train.batch=2"]
 
@@ -20,7 +22,7 @@ def build(cache, preset, *overrides, bf16=False):
     torch.manual_seed(0)
     criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
     batches = TrainingBatches(MomentReader(Cache(cache), config.model.views), config)
-    return Objective(TriTempOR(config.model, SHAPE), criterion, bf16), batches
+    return Objective(TriTempOR(config.model, SHAPE), criterion, Hardware(CPU, bf16)), batches
 
 
 def loss_and_gradients(objective, batch, forward=None):

@@ -74,9 +74,11 @@ def test_a_point_4d_convolution_is_a_maximum_over_space_and_a_sum_over_time():
         same(fast[n, t, p], sum_over_time(conv, maxima))
 
 
-def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches():
+@pytest.mark.parametrize("training", [False, True])
+def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches(training):
     conv, patches = Point4DConvolution(3, 6, span=3), 10 * torch.randn(1, 4, 3, 6, 5, 4)
-    fast = conv.from_patches(patches, 3)
+    with torch.set_grad_enabled(training):
+        fast = conv.from_maxima(conv.patch_maxima(patches), 3)
     for window, t, p in product(range(2), range(3), range(5)):
         edges = patches[0, window + t, :, :, p].mT * torch.tensor([OFFSET_SCALE] * 3 + [COLOUR_SCALE] * 3)
         pooled = (conv.displacement(edges[..., :3]) + conv.feature(edges[..., 3:])).relu().amax(1)

@@ -9,6 +9,7 @@ from PIL import Image
 from support import TINY, cli, edit_json, refusal, take_folder
 
 import tritemp
+from tritemp.pipeline.compute.transfer import tensors_in
 from tritemp.pipeline.errors import InputError, Problems
 from tritemp.pipeline.predict.saved import SavedModel
 from tritemp.pipeline.sources.dataset import open_dataset
@@ -77,7 +78,8 @@ def test_a_stream_equals_batch_prediction_and_encodes_each_frame_once(run, scans
     for ours, batch in zip(streamed, SavedModel(run).graphs("test").values(), strict=True):
         assert ours.relations == batch.relations and ours.scores == pytest.approx(batch.scores, abs=1e-3)
         assert ours.entities["instrument_table"] == pytest.approx(batch.entities["instrument_table"], abs=1e-4)
-    assert sum(frames) == 2 * len(scans) and len(predictor._window) == len(predictor._tracker.recent) == 3
+    assert sum(frames) == 2 * len(scans) and len(predictor._tracker.recent) == 3
+    assert {tensor.shape[1] for tensor in tensors_in(predictor._window.past)} == {2}
 
 
 def test_a_gap_in_time_starts_afresh_and_a_refused_moment_changes_nothing(run, scans):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from networks import CPU
 from safetensors.torch import load_file, save_file
 from support import cli, refusal
 
@@ -42,14 +43,14 @@ def test_prompts_follow_the_papers_templates_in_readable_english():
 
 
 def test_llava_med_gives_the_mean_of_its_towers_last_layer(llava_med, tower):
-    model = LanguageModel(str(llava_med))
+    model = LanguageModel(str(llava_med), CPU)
     assert model.tokenizer("A scene of Sawing")["input_ids"] == [1, 330, 6337, 302, 25594, 288]
     assert (model.embed(SENTENCES) - one_at_a_time(tower, model.tokenizer, SENTENCES)).abs().max() < 1e-4
 
 
 def test_a_model_of_llava_meds_width_runs_in_bf16(llava_med, tower, monkeypatch):
     monkeypatch.setattr("tritemp.pipeline.prepare.language_model.LARGE_MODEL_WIDTH", 32)
-    model = LanguageModel(str(llava_med))
+    model = LanguageModel(str(llava_med), CPU)
     vectors = model.embed(SENTENCES)
     assert (model.network.dtype, vectors.dtype) == (torch.bfloat16, torch.float32)
     assert (vectors - one_at_a_time(tower, model.tokenizer, SENTENCES)).abs().mean() < 0.02
@@ -59,7 +60,7 @@ def test_a_model_of_llava_meds_width_runs_in_bf16(llava_med, tower, monkeypatch)
 def test_community_conversions_with_a_nested_tower_load(tmp_path, llava_med, tower, prefix):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "llava", "text_config": tower.config.to_dict()}))
     save_file({prefix + name: tensor for name, tensor in tower.state_dict().items()}, tmp_path / "model.safetensors")
-    model = LanguageModel(with_tokenizer(tmp_path, llava_med))
+    model = LanguageModel(with_tokenizer(tmp_path, llava_med), CPU)
     assert (model.embed(PREDICATES) - one_at_a_time(tower, model.tokenizer, PREDICATES)).abs().max() < 1e-4
 
 
@@ -67,7 +68,7 @@ def test_clip_gives_its_text_encoders_features(tmp_path, llava_med):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     clip = transformers.CLIPModel(transformers.CLIPConfig(text_config=sizes, vision_config=sizes)).eval()
     clip.save_pretrained(tmp_path)
-    model = LanguageModel(with_tokenizer(tmp_path, llava_med))
+    model = LanguageModel(with_tokenizer(tmp_path, llava_med), CPU)
     assert (model.embed(SENTENCES) - one_at_a_time(clip.text_model, model.tokenizer, SENTENCES)).abs().max() < 1e-4
 
 
@@ -76,13 +77,13 @@ def test_missing_tensors_are_refused_and_not_drawn_at_random(tmp_path, llava_med
     for shard in folder.glob("*.safetensors"):
         save_file({k: v.clone() for k, v in load_file(shard).items() if k != "model.norm.weight"}, shard)
     with pytest.raises(InputError, match=r"lacks the tensors norm\.weight"):
-        LanguageModel(str(folder))
+        LanguageModel(str(folder), CPU)
 
 
 def test_a_missing_tokenizer_is_refused(tmp_path, llava_med):
     folder = shutil.copytree(llava_med, tmp_path / "model", ignore=shutil.ignore_patterns("tokenizer.model"))
     with pytest.raises(InputError, match="tokenizer"):
-        LanguageModel(str(folder))
+        LanguageModel(str(folder), CPU)
 
 
 def test_an_unreachable_default_model_is_an_error_and_nothing_takes_its_place(own_cache, monkeypatch):
@@ -103,5 +104,5 @@ def test_models_are_embedded_once_and_kept_side_by_side(own_cache, llava_med, to
     assert sorted(text_models(cache)) == sorted(map(str, (llava_med, other)))
     assert read_embeddings(cache, "latest").model == str(other)
     sentence = "A scene of a medical staff member sawing a patient"
-    expected = one_at_a_time(tower, LanguageModel(str(llava_med)).tokenizer, [sentence])[0]
+    expected = one_at_a_time(tower, LanguageModel(str(llava_med), CPU).tokenizer, [sentence])[0]
     assert np.allclose(read_embeddings(cache, str(llava_med)).triplets[6, 11, 0], expected, atol=1e-4)

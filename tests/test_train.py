@@ -18,8 +18,8 @@ from torch import nn
 import tritemp
 from tritemp.pipeline.train.checkpoints import read_progress
 from tritemp.pipeline.train.loop import Trainer
-from tritemp.pipeline.train.objective import Objective
 from tritemp.pipeline.train.run import read_metrics
+from tritemp.pipeline.train.step import Objective
 
 # With a trainable backbone, so that augmentation takes part.
 RECIPE = sets("model.backbone.frozen=false", "machine.log_every=1", "train.epochs=2", "machine.checkpoint_minutes=0")

@@ -1,7 +1,8 @@
 """The cache as the network's input."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -52,24 +53,27 @@ def leading_to(last: SceneId, length: int) -> list[SceneId]:
 
 
 class MomentReader:
-    """Reads scans, and keeps the first `memory_bytes` of them: under random access, eviction would gain nothing."""
+    """Reads scans, and keeps the first `room_bytes` of them: under random access, eviction would gain nothing."""
 
-    def __init__(
-        self, cache: Cache, views: Sequence[int], backbone: str | None = None, memory_bytes: float = 0
-    ) -> None:
-        """With the checksum of a frozen `backbone`, its features take the place of the frames."""
-        self.cache, self.room_bytes = cache, memory_bytes
+    def __init__(self, cache: Cache, views: Sequence[int], features: str | None = None) -> None:
+        """With a `features_name`, those features take the place of the frames."""
+        self.cache, self.room_bytes = cache, 0.0
         self.kept: dict[SceneId, Moment] = {}
         self.frames = [of_view(FRAMES, view) for view in views]
         self.projections = [of_view(PROJECTIONS, view) for view in views]
         cache.require(self.stages)
-        self.features = [features_stage(backbone, view) for view in views] if backbone else []
+        self.features = [features_stage(features, view) for view in views] if features else []
         cure = f"{command('cache-features', '--cache', cache.path)} with this run's --config and --set options"
         cache.require(self.features, cure)
 
     @property
     def stages(self) -> list[str]:
         return [*self.frames, POINTS, *self.projections]
+
+    def without_memory(self) -> Self:
+        forgetful = copy(self)
+        forgetful.kept, forgetful.room_bytes = {}, 0
+        return forgetful
 
     def _read(self, scenes: list[SceneId]) -> Iterator[Moment]:
         def read(stage: str, array: str) -> list[Array]:

@@ -15,9 +15,13 @@ from .index import FEATURES, FRAMES, POINTS, TARGETS, of_view, read_index
 from .targets import GraphArrays, to_graph
 
 
-def features_stage(backbone: str, view: int) -> str:
+def features_name(backbone: str, exact: bool) -> str:
     """`backbone` is the checksum of the frozen weights, so a cache can hold the features of several."""
-    return of_view(f"{FEATURES}_{backbone}", view)
+    return f"{backbone}-fp32" if exact else backbone
+
+
+def features_stage(name: str, view: int) -> str:
+    return of_view(f"{FEATURES}_{name}", view)
 
 
 class Cache:
@@ -47,6 +51,9 @@ class Cache:
 
     def lacking(self, stage: str) -> list[str]:
         return [name for name, wanted in self.expected(stage).items() if not self.block(stage, name).matches(wanted)]
+
+    def has_features(self, name: str, views: Iterable[int]) -> bool:
+        return not any(self.lacking(features_stage(name, view)) for view in views)
 
     def require(self, stages: Iterable[str], cure: str | None = None) -> None:
         for stage in stages:

@@ -29,7 +29,8 @@ def export(saved: SavedModel, out: Path) -> None:
         "model.backbone.weights": _portable(saved.config.model.backbone.weights),
         "model.text": record.text_model or "none",
     }
-    record.config = override(record.config, names).model_copy(update={"machine": MachineSettings()})
+    machine = MachineSettings(precision=saved.machine.precision)
+    record.config = override(record.config, names).model_copy(update={"machine": machine})
     llava_med = record.text_model is not None and record.text_model.endswith(Path(LLAVA_MED).name)
     with owning(out, "model", [BEST, DECODING, RECORD, CARD]):
         (out / RECORD).unlink(missing_ok=True)  # Written last: without it, a cut export is not taken for a model.

@@ -1,90 +1,93 @@
-"""Runs the network without gradients, on the cache or on a stream."""
+"""Runs the network without gradients, on clips of the cache or on a stream."""
 
-from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from ...model.backbone import Backbone
 from ...model.network import TriTempOR
-from ...model.tensors import Moments
-from ..cache.clips import MomentReader, stack
-from ..cache.loading import load, loader_workers, to_device
-from ..cache.reader import Cache, features_stage
-from ..config import Config
-from ..graphs import SceneId
-from ..hardware import autocast, has_bf16
-from ..manifest import Split
-from ..train.pretrained import checksum
+from ...model.tensors import FrameWork, Moments
+from ..allowance import reuse_freed_memory
+from ..compute.hardware import Hardware
+from ..compute.transfer import map_tensors
 from .dense import DenseScene
 
-CHUNK_SCANS = 32
 GPU_PICTURES = 16
+MIN_BF16_WIDTH = 128
+"""Below this width, ViewTemp's convolutions are quicker on a CPU in one float32 batch than frame by frame in bf16."""
+
+
+class Scores(NamedTuple):
+    """`DenseScene` for N windows, as tensors."""
+
+    presence: Tensor
+    boxes: Tensor
+    has_box: Tensor
+    scores: Tensor
+
+    def by_name(self) -> dict[str, Tensor]:
+        return {"presence": self.presence, "the boxes": self.boxes, "the predicates": self.scores}
+
+    def scenes(self) -> list[DenseScene]:
+        boxes = self.boxes.masked_fill(~self.has_box[..., None], torch.nan)
+        return list(map(DenseScene, self.presence.numpy(), boxes.numpy(), self.scores.numpy()))
+
+
+class Frames(NamedTuple):
+    """Clips with backbone features in place of their pictures, and all else that depends on one frame alone."""
+
+    moments: Moments
+    work: FrameWork
+
+
+def join_frames(*clips: Frames) -> Frames:
+    return map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *clips)
 
 
 @torch.no_grad()
-def encode(backbone: Backbone, pictures: Tensor) -> Tensor:
-    """Pictures [n, H, W, 3] to float16 features [n, h, w, C], as the cache stores them.
+def encode_pictures(backbone: Backbone, pictures: Tensor, hardware: Hardware) -> Tensor:
+    """Pictures [n, H, W, 3] to features [n, h, w, C], of the type that the cache stores.
 
     A CPU takes one at a time: that stays within its caches, and makes a frame's features independent of its batch.
     """
-    device = backbone.mean.device
-    with autocast(device, has_bf16(device)):
-        parts = pictures.split(GPU_PICTURES if device.type == "cuda" else 1)
-        features = [backbone(part.to(device, non_blocking=True)).half() for part in parts]
-    return torch.cat(features)
+    with hardware.arithmetic(), hardware.autocast():
+        features = torch.cat([backbone(part) for part in pictures.split(GPU_PICTURES if hardware.is_gpu else 1)])
+    return features if hardware.exact else features.half()
 
 
-def encoded(backbone: Backbone, moments: Moments) -> Moments:
-    """On the backbone's device, with features in place of any pictures."""
-    moments = to_device(moments, backbone.mean.device)
-    if moments.views.dtype != torch.uint8:
-        return moments
-    return moments._replace(views=encode(backbone, moments.views.flatten(0, 2)).unflatten(0, moments.views.shape[:3]))
+class Inference:
+    """On a CPU, only single frames are worked on in bf16. Scores then do not depend on how scans are batched."""
 
+    def __init__(self, model: TriTempOR, hardware: Hardware) -> None:
+        self.model, self.hardware = model, hardware
+        if not hardware.is_gpu:
+            reuse_freed_memory()
+        self.batched = hardware if hardware.is_gpu else hardware._replace(bf16=False)
+        is_wide = model.settings.view_temp.width >= MIN_BF16_WIDTH
+        self.frame_by_frame = hardware.bf16 and not hardware.is_gpu and is_wide
 
-@torch.no_grad()
-def infer(model: TriTempOR, moments: Moments) -> list[DenseScene]:
-    """The scores of every window. On a CPU the head runs in float32, so that they do not depend on the batch."""
-    device, moments = model.backbone.mean.device, encoded(model.backbone, moments)
-    with autocast(device, device.type == "cuda" and has_bf16(device)):
-        found, predicates, _ = model(moments)
-    boxes = found.boxes[-1].clamp(0, 1).masked_fill(found.has_box[-1, ..., None] <= 0, torch.nan)
-    arrays = found.presence[-1].sigmoid(), boxes, predicates.sigmoid().half()
-    return [DenseScene(*scene) for scene in zip(*(array.cpu().numpy() for array in arrays))]
+    @torch.no_grad()
+    def encode(self, moments: Moments) -> Frames:
+        if moments.views.dtype == torch.uint8:
+            features = encode_pictures(self.model.backbone, moments.views.flatten(0, 2), self.hardware)
+            moments = moments._replace(views=features.unflatten(0, moments.views.shape[:3]))
+        if not self.frame_by_frame:
+            return self._per_frame(moments, self.batched)
+        singles = map(Moments._make, zip(*(field.split(1, dim=1) for field in moments)))
+        frames = join_frames(*(self._per_frame(single, self.hardware) for single in singles))
+        return frames._replace(work=map_tensors(Tensor.float, frames.work))
 
+    def _per_frame(self, moments: Moments, hardware: Hardware) -> Frames:
+        with hardware.arithmetic(), hardware.autocast():
+            return Frames(moments, self.model.per_frame(moments))
 
-class SplitChunks(Dataset[Moments]):
-    """Every scan of a split once, in clips that share their frames."""
+    @torch.no_grad()
+    def score_frames(self, frames: Frames) -> Scores:
+        with self.batched.arithmetic(), self.batched.autocast():
+            found, predicates, _ = self.model(*frames)
+        boxes, has_box = found.boxes[-1].clamp(0, 1), found.has_box[-1] > 0
+        return Scores(found.presence[-1].sigmoid(), boxes, has_box, predicates.sigmoid().half())
 
-    def __init__(self, reader: MomentReader, split: Split, window: int) -> None:
-        self.reader, self.window = reader, window
-        self.scenes = [
-            [SceneId(take, scan) for scan in range(first, min(first + CHUNK_SCANS, scans))]
-            for take, scans in reader.cache.takes(split).items()
-            for first in range(0, scans, CHUNK_SCANS)
-        ]
-
-    def __len__(self) -> int:
-        return len(self.scenes)
-
-    def __getitem__(self, chunk: int) -> Moments:
-        moments = self.reader.clip(self.scenes[chunk][-1], len(self.scenes[chunk]) + self.window - 1)
-        return stack([[moment.decoded() for moment in moments]])
-
-
-def predict_chunks(
-    model: TriTempOR, chunks: SplitChunks, share: Sequence[int], workers: int
-) -> Iterator[tuple[SceneId, DenseScene]]:
-    model.eval()
-    for chunk, moments in zip(share, load(chunks, share, workers, model.backbone.mean.device)):
-        yield from zip(chunks.scenes[chunk], infer(model, moments))
-
-
-def predict_split(model: TriTempOR, cache: Cache, split: Split, config: Config) -> Iterator[tuple[SceneId, DenseScene]]:
-    """From cached features if the cache has this very backbone's, else from the frames."""
-    backbone, views = checksum(model.backbone), config.model.views
-    stored = not any(cache.lacking(features_stage(backbone, view)) for view in views)
-    chunks = SplitChunks(MomentReader(cache, views, backbone if stored else None), split, model.window)
-    return predict_chunks(model, chunks, range(len(chunks)), loader_workers(config.machine, model.backbone.mean.device))
+    def score_clips(self, moments: Moments) -> Scores:
+        return self.score_frames(self.encode(moments))

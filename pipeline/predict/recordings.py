@@ -23,10 +23,10 @@ from .saved import SavedModel
 from .stream import Predictor
 
 
-def _prepared(predictor: Predictor, scans: list[Scan]) -> Iterator[tuple[Array, Cloud]]:
+def _prepared(predictor: Predictor, scans: list[Scan]) -> Iterator[tuple[list[Array], Cloud]]:
     readers = min(8, allowed_cpus())
     with ThreadPoolExecutor(readers) as pool:
-        ahead: deque[Future[tuple[Array, Cloud]]] = deque()
+        ahead: deque[Future[tuple[list[Array], Cloud]]] = deque()
         for scan in scans:
             ahead.append(pool.submit(lambda scan: predictor.prepare(scan.photos, scan.cloud.read()), scan))
             if len(ahead) > readers:
@@ -50,9 +50,12 @@ def predict_recordings(
         check_geometry(scans, views, dataset.manifest, problems)
     problems.raise_errors()
     dense: Dense = {}
-    with progress_bar("predict", "scan", total=sum(map(len, takes.values()))) as bar:
+    total, first = sum(map(len, takes.values())), next(iter(takes.values()))[0]
+    predictor = Predictor(saved, first.cameras, compile=saved.machine.compile, scans=total)
+    with progress_bar("predict", "scan", total=total) as bar:
         for scans in takes.values():
-            predictor = Predictor(saved, scans[0].cameras)
+            predictor.calibrate(scans[0].cameras)
+            predictor.reset()
             for scan, prepared in zip(scans, _prepared(predictor, scans)):
                 dense[scan.id] = predictor.score(predictor.locate(*prepared))
                 bar.update()

@@ -1,13 +1,14 @@
 """A trained model on disk, in a run folder or exported, and its predictions for a split of a cache."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..cache.index import FRAMES, POINTS, PROJECTIONS, of_view
 from ..cache.reader import Cache
-from ..config import differences
+from ..config import differences, machine_for_prediction
 from ..errors import InputError, warn
 from ..files import digest, read_json, reading, write_json
 from ..graphs import Graphs
@@ -20,28 +21,35 @@ from .fitting import fit_decoding
 from .outputs import DENSE, write_predictions
 
 if TYPE_CHECKING:
-    from ...model.network import Parts, TriTempOR
+    from ...model.network import Parts
+    from .inference import Inference
 
 
 class SavedModel:
     """Loads torch and the weights only if something has to be predicted."""
 
-    def __init__(self, folder: Path, cache: Path | None = None, parts: "Parts | None" = None) -> None:
+    def __init__(
+        self, folder: Path, cache: Path | None = None, parts: "Parts | None" = None, overrides: Sequence[str] = ()
+    ) -> None:
+        """`overrides` may change the `machine` settings."""
         self.folder, self.parts, self.record = folder, parts, read_run(folder)
         self.config, self.manifest, self.weights = self.record.config, self.record.manifest, weights_of(folder)
+        self.machine = machine_for_prediction(self.config, overrides)
         self.cache_path = cache or self.record.cache
         with self.weights.open("rb") as file:
             self.checksum = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         self._dense: dict[Split, Dense] = {}
 
     @cached_property
-    def network(self) -> "TriTempOR":
-        from ..hardware import default_device
+    def inference(self) -> "Inference":
+        from ..compute.hardware import Hardware
         from ..train.checkpoints import build_model, load_weights
+        from .inference import Inference
 
+        hardware = Hardware.find(self.machine.precision)
         model = build_model(self.record, self.parts)
         load_weights(model, self.weights)
-        return model.to(default_device()).eval()
+        return Inference(model.to(hardware.device).eval(), hardware)
 
     @cached_property
     def cache(self) -> Cache:
@@ -59,8 +67,9 @@ class SavedModel:
         return cache
 
     def origin(self, source: str, simulated: bool) -> Origin:
+        chosen_precision = [] if self.machine.precision == "auto" else [self.machine.precision]
         return Origin(
-            source=digest(self.checksum, source),
+            source=digest(self.checksum, source, *chosen_precision),
             view=self.config.model.views[0],
             text_model=self.record.text_model,
             simulated=simulated or self.manifest.simulated,
@@ -95,9 +104,9 @@ class SavedModel:
             if origin == self.cache_origin():
                 self._dense[split] = dense
         if split not in self._dense:
-            from .inference import predict_split
+            from .splits import predict_split
 
-            scenes = predict_split(self.network, self.cache, split, self.config)
+            scenes = predict_split(self.inference, self.cache, split, self.machine)
             total = sum(self.cache.takes(split).values())
             self._dense[split] = dict(progress_bar(f"predict {split}", "scan", scenes, total=total))
         return self._dense[split]

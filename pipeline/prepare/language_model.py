@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from accelerate import cpu_offload
 from torch import Tensor
 
 from ..cache.text import LLAVA_MED
-from ..errors import InputError, some
-from ..hardware import default_device
+from ..compute.cards import find_device
+from ..compute.hardware import Hardware, is_out_of_memory
+from ..errors import InputError, first_line, some, warn
 from ..progress import progress_bar
 
 LLAVA_MED_REVISION = "91bb16c122001ddc9cf1fd36ce1dae09448943a2"
 LARGE_MODEL_WIDTH = 2048
 """From this width up, float32 weights would not fit a 24 GB machine, so bf16 is used even where it is slow."""
 TOKENS_PER_PASS = 512
+WORKING_BYTES = 2**30
 _NESTED_TOWER = {r"^language_model\.model\.": "", r"^model\.language_model\.": ""}
 
 
@@ -61,27 +64,33 @@ def _passes(token_rows: list[tuple[int, ...]]) -> Iterator[dict[tuple[int, ...],
     yield nodes
 
 
+def _fits(network: torch.nn.Module, device: torch.device) -> bool:
+    weights_bytes = sum(parameter.nbytes for parameter in network.parameters())
+    return weights_bytes + WORKING_BYTES <= torch.cuda.mem_get_info(device)[0]
+
+
 class LanguageModel:
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, device: torch.device) -> None:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        revision, device = LLAVA_MED_REVISION if model == LLAVA_MED else None, default_device()
+        revision = LLAVA_MED_REVISION if model == LLAVA_MED else None
         try:
             kind, config, tokenizer, renames = _architecture(model, revision)
             self.tokenizer = tokenizer.from_pretrained(model, revision=revision)
-            large = getattr(config, "hidden_size", 0) >= LARGE_MODEL_WIDTH
+            self.hardware = Hardware(device, bf16=getattr(config, "hidden_size", 0) >= LARGE_MODEL_WIDTH)
             self.network, loading = kind.from_pretrained(
                 model,
                 revision=revision,
                 config=config,
                 key_mapping=renames,
-                dtype=torch.bfloat16 if large else torch.float32,
-                device_map=device,
+                dtype=torch.bfloat16 if self.hardware.bf16 else torch.float32,
                 output_loading_info=True,
             )
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise InputError(f"This job has too little memory to load {model}. LLaVA-Med needs 16 GB.") from None
             raise InputError(
-                f"Cannot load the language model {model}: {str(error).splitlines()[0]}\n"
+                f"Cannot load the language model {model}: {first_line(error)}.\n"
                 "No other model is used in its place. Name a hub id that you can reach, or a folder, with --model."
             ) from None
         # Neither of these faults raises in transformers: weights are drawn at random, and prompts come out empty.
@@ -89,6 +98,16 @@ class LanguageModel:
             raise InputError(f"{model} lacks the tensors {some(missing, 3)}. Download it again.")
         if self.tokenizer("sawing")["input_ids"] == self.tokenizer("patient")["input_ids"]:
             raise InputError(f"{model} has no working tokenizer. Is its tokenizer.model or tokenizer.json missing?")
+
+    def move_to_device(self) -> None:
+        """On a GPU that cannot hold all of the weights, each is copied there for as long as it is in use."""
+        device = self.hardware.device
+        if self.hardware.is_gpu and not _fits(self.network, device):
+            cpu_offload(self.network, execution_device=device)
+            self.hardware.announce("plain, with the weights in main memory")
+        else:
+            self.network.to(device)
+            self.hardware.announce()
 
     @torch.inference_mode()
     def embed(self, sentences: Sequence[str]) -> Tensor:
@@ -109,7 +128,7 @@ class LanguageModel:
         for length in sorted(set(map(len, rows))):
             same, size = [tokens for tokens in rows if len(tokens) == length], max(1, TOKENS_PER_PASS // length)
             for batch in (same[start : start + size] for start in range(0, len(same), size)):
-                states = self.network(input_ids=torch.tensor(batch, device=self.network.device)).last_hidden_state
+                states = self.network(input_ids=torch.tensor(batch, device=self.hardware.device)).last_hidden_state
                 yield dict(zip(batch, states.float().mean(dim=1)))
 
     def _by_prefix(self, rows: list[tuple[int, ...]]) -> Iterator[dict[tuple[int, ...], Tensor]]:
@@ -117,7 +136,7 @@ class LanguageModel:
 
         So each distinct prefix is one position of a single sequence, masked to attend to its own ancestors.
         """
-        device, dtype, sentences = self.network.device, self.network.dtype, set(rows)
+        device, dtype, sentences = self.hardware.device, self.network.dtype, set(rows)
         for nodes in _passes(rows):
             ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
             for prefix, node in nodes.items():
@@ -131,3 +150,17 @@ class LanguageModel:
             ).last_hidden_state[0]
             means = (ancestors / ancestors.sum(dim=1, keepdim=True)).to(device) @ states.float()
             yield {prefix: means[node] for prefix, node in nodes.items() if prefix in sentences}
+
+
+def _embed_on(device: torch.device, model: str, sentences: Sequence[str]) -> Tensor:
+    language_model = LanguageModel(model, device)
+    language_model.move_to_device()
+    return language_model.embed(sentences)
+
+
+def embed_sentences(model: str, sentences: Sequence[str]) -> Tensor:
+    try:
+        return _embed_on(find_device(), model, sentences)
+    except torch.OutOfMemoryError:
+        warn("The GPU ran out of memory, so the CPU takes over.")
+    return _embed_on(torch.device("cpu"), model, sentences)

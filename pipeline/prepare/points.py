@@ -1,19 +1,18 @@
 """Voxel clouds, and the anchors and neighbourhoods that PointTemp convolves over."""
 
-from collections import deque
 from typing import Any, NamedTuple
 
-import fpsample
 import numpy as np
 from scipy.spatial import KDTree
 
 from ..config import PointSettings
 from ..sources.cameras import Array, Camera
-from ..sources.clouds import Cloud, load_open3d
+from ..sources.clouds import Cloud
 
 REACH_M = 30.0
 """Points further than this from the origin along any axis are outliers."""
 LEVELS = 4
+MIN_QUERIES_PER_THREAD = 500
 
 
 class Neighbourhoods(NamedTuple):
@@ -27,42 +26,47 @@ class Neighbourhoods(NamedTuple):
 
 def voxelise(cloud: Cloud, voxel_m: float) -> Cloud:
     """The mean position and colour of each occupied voxel, in grid order. Drops NaN points and outliers."""
-    points_m, colours = cloud
-    if not -REACH_M < points_m.min(initial=0) <= points_m.max(initial=0) < REACH_M:
-        kept = (np.abs(points_m) < REACH_M).all(axis=1)
-        points_m, colours = points_m[kept], colours[kept]
-    if not len(points_m):
+    from .point_loops import average_voxels, sum_voxels  # Numba is slow to import, and often not needed.
+
+    points_m, colours = np.require(cloud.points_m, np.float32, "CW"), np.require(cloud.colours, np.uint8, "CW")
+    keys, sums = sum_voxels(points_m, colours, REACH_M, voxel_m)
+    if not len(keys):
         raise ValueError(f"it has no finite point within {REACH_M:.0f} m of the origin")
-    open3d = load_open3d()
-    # Open3D lays its grid from the lowest point. A fixed point below all others keeps the grid still between scans.
-    corner = np.full((1, 3), -REACH_M - 1)
-    dense = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.concatenate([points_m, corner])))
-    dense.colors = open3d.utility.Vector3dVector(np.concatenate([colours, corner]))
-    sparse = dense.voxel_down_sample(voxel_m)
-    means_m = np.asarray(sparse.points)
-    cells = np.rint((means_m - corner) / voxel_m).astype(np.int64)
-    order = np.argsort(cells @ [1 << 20, 1 << 40, 1])[1:]
-    return Cloud(
-        means_m.take(order, 0).astype(np.float32), np.asarray(sparse.colors).take(order, 0).round().astype(np.uint8)
-    )
+    return Cloud(*average_voxels(sums, np.argsort(keys)))
+
+
+def _leaves(axes_m: Array, rows: Array, depth: int) -> list[Array]:
+    """The rows in each leaf of a k-d tree over the points [3, N], which splits the widest axis at its mean.
+
+    Their order settles the first anchor and all ties. It must not change: blocks name each other's anchors by position.
+    """
+    if not depth:
+        return [rows]
+    points_m = axes_m.take(rows, 1)
+    widest_m = points_m[np.ptp(points_m, axis=1).argmax()]
+    is_low = widest_m < widest_m.cumsum()[-1] / len(rows)
+    middle = is_low.sum()
+    if middle in (0, len(rows)):
+        return [rows]
+    too_early, too_late = np.flatnonzero(~is_low[:middle]), middle + np.flatnonzero(is_low[middle:])[::-1]
+    rows[too_early], rows[too_late] = rows[too_late], rows[too_early]
+    return _leaves(axes_m, rows[:middle], depth - 1) + _leaves(axes_m, rows[middle:], depth - 1)
 
 
 def farthest_points(points_m: Array, count: int) -> Array:
     """Indices in the order of choice, so that the first half of them is a coarser sample. Repeats if too few."""
-    if len(points_m) <= count:
-        return np.resize(fpsample.fps_sampling(points_m, len(points_m), start_idx=0), count)
-    depth = max(1, min(7, int(np.log2(len(points_m))) - 4))
-    return np.asarray(fpsample.bucket_fps_kdline_sampling(points_m, count, h=depth, start_idx=0))
+    from .point_loops import choose_farthest
+
+    depth = max(1, min(7, int(np.log2(len(points_m))) - 4)) if len(points_m) > count else 0
+    leaves = _leaves(points_m.T.copy(), np.arange(len(points_m)), depth)
+    order, starts = np.concatenate(leaves), np.cumsum([0, *map(len, leaves)])
+    axes_m = points_m.T.take(order, 1)
+    lows_m, highs_m = (bound.reduceat(axes_m, starts[:-1], axis=1) for bound in (np.minimum, np.maximum))
+    return np.resize(order[choose_farthest(axes_m, starts, lows_m, highs_m, min(count, len(order)))], count)
 
 
 def _tree(points_m: Array) -> Any:
     return KDTree(points_m, leafsize=32, balanced_tree=False, compact_nodes=False)
-
-
-def _nearest(tree: Any, queries_m: Array, count: int) -> Array:
-    """Indices [Q, count], nearest first; the farthest is repeated if the tree has too few."""
-    found = tree.query(queries_m, k=min(count, tree.n))[1].reshape(len(queries_m), -1)
-    return np.pad(found, [(0, 0), (0, count - found.shape[1])], mode="edge")
 
 
 class _Searchable(NamedTuple):
@@ -74,9 +78,15 @@ class _Searchable(NamedTuple):
 class AnchorTracker:
     """Takes the voxel clouds of one take in order, and finds each one's neighbours in the present and the past."""
 
-    def __init__(self, settings: PointSettings) -> None:
-        self.settings = settings
-        self.recent: deque[_Searchable] = deque(maxlen=settings.span)
+    def __init__(self, settings: PointSettings, threads: int = 1) -> None:
+        self.settings, self.threads = settings, threads
+        self.recent: tuple[_Searchable, ...] = ()
+
+    def _nearest(self, tree: Any, queries_m: Array, count: int) -> Array:
+        """Indices [Q, count], nearest first; the farthest is repeated if the tree has too few."""
+        threads = max(1, min(self.threads, len(queries_m) // MIN_QUERIES_PER_THREAD))
+        found = tree.query(queries_m, k=min(count, tree.n), workers=threads)[1].reshape(len(queries_m), -1)
+        return np.pad(found, [(0, 0), (0, count - found.shape[1])], mode="edge")
 
     def push(self, voxels: Cloud) -> Neighbourhoods:
         settings, heights_m = self.settings, voxels.points_m[:, 1]
@@ -87,17 +97,19 @@ class AnchorTracker:
         levels = [anchors_m[: settings.anchors >> level] for level in range(LEVELS)]
         now = _Searchable(standing, _tree(standing.points_m), [_tree(level) for level in levels])
         # Before the take began, its first cloud stands in.
-        self.recent.extendleft([now] * (1 if self.recent else settings.span))
+        self.recent = (now, *(self.recent or [now] * settings.span))[: settings.span]
         links = [
-            np.concatenate([_nearest(t, level, settings.neighbours) for t, level in zip(then.level_trees, levels[1:])])
+            np.concatenate(
+                [self._nearest(t, level, settings.neighbours) for t, level in zip(then.level_trees, levels[1:])]
+            )
             for then in self.recent
         ]
         patches = np.stack([self._patches(anchors_m, then) for then in self.recent])
-        parents = _nearest(now.level_trees[-1], anchors_m, 1)[:, 0]
+        parents = self._nearest(now.level_trees[-1], anchors_m, 1)[:, 0]
         return Neighbourhoods(anchors_m, patches, np.array(links, np.int16), parents.astype(np.int16))
 
     def _patches(self, anchors_m: Array, then: _Searchable) -> Array:
-        near = _nearest(then.tree, anchors_m, self.settings.neighbours)
+        near = self._nearest(then.tree, anchors_m, self.settings.neighbours)
         offsets = (then.standing.points_m.take(near, 0) - anchors_m[:, None]) * (3 / self.settings.voxel_m)
         channels = [
             offsets.round().clip(-127, 127).astype(np.int8),

@@ -21,9 +21,9 @@ def embed_text(cache: Path, model: str = LLAVA_MED) -> bool:
         files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path(model).glob("*.*"))]
         block, fingerprint = text_block(opened, model), digest(model, files, sentences)
         if computed := not block.matches(fingerprint):
-            from .language_model import LanguageModel
+            from .language_model import embed_sentences
 
-            vectors = LanguageModel(model).embed(triplets + predicates).numpy()
+            vectors = embed_sentences(model, triplets + predicates).numpy()
             if not np.isfinite(vectors).all():
                 raise InputError(f"{model} gave embeddings that are not finite. Are its weights damaged?")
             classes = len(opened.manifest.classes)

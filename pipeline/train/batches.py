@@ -88,6 +88,17 @@ class TrainingBatches(Dataset[list[Batch]]):
             graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in scenes]
         return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))
 
+    @property
+    def short_sides(self) -> Sequence[int | None]:
+        """The sizes that batches come in, the largest first. None is that of the cache."""
+        sides = () if self.reader.features else self.config.train.augment.short_sides
+        return sorted(set(sides), reverse=True) or [None]
+
+    def example(self, short_side: int | None) -> Batch:
+        """The first batch of the run, at this size."""
+        drawn = self.draw(0)[self.process :: self.processes][:: self.config.train.accumulate]
+        return self._batch([(last, augmentation._replace(short_side=short_side)) for last, augmentation in drawn])
+
     def __getitem__(self, step: int) -> list[Batch]:
         own, parts = self.draw(step)[self.process :: self.processes], self.config.train.accumulate
         return [self._batch(own[part::parts]) for part in range(parts)]

@@ -24,6 +24,7 @@ _OPTIMISER = "optimiser/"
 class Progress:
     step: int = 0
     best_f1: float = -1.0
+    validation_is_due: bool = False
 
 
 def _save(tensors: dict[str, Tensor], path: Path, progress: Progress) -> None:

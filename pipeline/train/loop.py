@@ -1,48 +1,45 @@
-"""The training loop."""
+"""The training loop. The host stays one step ahead of a GPU: it reads a step's losses once the next is queued."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from ...model.losses import Losses, count
 from ..allowance import reuse_freed_memory
-from ..cache.loading import load, loader_workers, to_device
+from ..cache.loading import Loader, plan_workers
+from ..compute.transfer import Download, size_in_bytes
+from ..compute.tuning import paths_to_try
 from ..errors import InputError
 from ..progress import progress_bar
 from .batches import Batch, TrainingBatches
 from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
-from .objective import Objective, compile_step, of_any_size
-from .optimiser import build_optimiser, set_rate
+from .optimiser import build_optimiser, rate_at, set_rate
 from .run import BEST, CHECKPOINT, LAST
+from .step import Objective, Step, sum_over_processes
+from .stopping import StopRequest
 from .validation import Validation
 
 
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turns SIGTERM and Ctrl-C into a request to stop after the step. A second Ctrl-C does not wait for it."""
-    asked = threading.Event()
+class Diverged(InputError):
+    """The weights are no longer worth saving."""
 
-    def ask(*_: object) -> None:
-        asked.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, ask) for number in signals}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+class _Outcome(NamedTuple):
+    losses: Tensor
+    gradient_norm: Tensor
+    stop_requests: Tensor
+    """How many processes had one when they queued the step."""
+
+
+class _Queued(NamedTuple):
+    step: int
+    outcome: Download[_Outcome]
 
 
 class Trainer:
@@ -50,105 +47,147 @@ class Trainer:
         self, run: Path, objective: Objective, batches: TrainingBatches, progress: Progress, accelerator: Accelerator
     ) -> None:
         self.run, self.batches, self.progress, self.accelerator = run, batches, progress, accelerator
-        self.config, self.device = batches.config, accelerator.device
-        if self.device.type == "cpu":
+        self.config, self.hardware = batches.config, objective.hardware
+        if not self.hardware.is_gpu:
             reuse_freed_memory()
-        self.model = objective.to(self.device).model
-        self.optimiser = build_optimiser(self.model, self.config.train)
+        self.model = objective.to(self.hardware.device).model
+        self.step, self.optimiser = Step(objective), build_optimiser(self.model, self.config.train)
         if progress.step:
             load_optimiser(self.optimiser, run / CHECKPOINT)
-        if self.config.machine.compile:
-            compile_step(objective, self.config.train)
-        self.objective = accelerator.prepare(objective)
-        self.workers = loader_workers(self.config.machine, self.device)
-        self.validation = Validation(batches.reader, self.config, accelerator, self.workers)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
-        self.unread: Tensor | None = None
+        self.stop, self.last_step = StopRequest(), len(batches)
+        self.validation = Validation(self.model, self.hardware, batches.reader, self.config, accelerator, self.stop)
+        self.queued: _Queued | None = None
 
-    def update(self, parts: list[Batch]) -> None:
-        """Queues one step. Nothing in here waits for a GPU, so the next batch is fetched while it works."""
-        accelerator, train = self.accelerator, self.config.train
-        entropy = np.random.SeedSequence([train.seed, 2, self.progress.step, accelerator.process_index])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
-        own = torch.stack([count(part.targets) for part in parts]).sum(dim=0)
-        counts = accelerator.reduce(own.to(self.device, non_blocking=True), "sum")
-        losses = torch.zeros(len(Losses._fields), device=self.device)
-        for part in parts:
-            moments, targets = to_device(part.moments, self.device), to_device(part.targets, self.device)
-            with nullcontext() if part is parts[-1] else accelerator.no_sync(self.objective):
-                terms = self.objective(of_any_size(moments), targets, counts)
-                # Each term is a share of the update's loss. Processes average their gradients, so undo that.
-                accelerator.backward(terms[0] * accelerator.num_processes)
-            losses += terms.detach()
-        norm = accelerator.clip_grad_norm_(self.model.parameters(), train.max_gradient_norm)
-        self.unread = torch.cat([accelerator.reduce(losses, "sum"), norm[None]])
+    def plan_memory(self) -> int:
+        """Returns the number of workers that load batches. They may take half of the memory that the user allows.
+
+        Validation's workers run beside them, in what is left. The rest keeps scans.
+        """
+        machine, largest = self.config.machine, self.batches.example(self.batches.short_sides[0])
+        memory_bytes, update_bytes = machine.memory_gb * 1e9, self.config.train.accumulate * size_in_bytes(largest)
+        workforce = plan_workers(machine, self.hardware.device, update_bytes, memory_bytes / 2)
+        memory_bytes -= workforce.memory_bytes
+        memory_bytes -= self.validation.plan_memory(memory_bytes)
+        self.batches.reader.room_bytes = memory_bytes / max(1, workforce.workers)
+        return workforce.workers
+
+    def tune(self) -> None:
+        train, steps = self.config.train, self.last_step - self.progress.step
+        scans = steps * train.batch // train.clip * (train.clip + self.config.model.window - 1)
+        paths = paths_to_try(self.config.machine.compile, self.hardware, steps, scans // self.accelerator.num_processes)
+        # A GPU records each picture size. On a CPU they all run the same code, and the smallest checks it soonest.
+        sides = self.batches.short_sides if self.hardware.is_gpu else self.batches.short_sides[-1:]
+        if paths:
+            self.step.tune(paths, [self.batches.example(side) for side in sides])
+        if self.accelerator.is_main_process:
+            self.hardware.announce(self.step.tuned.describe())
+
+    def update(self, parts: list[Batch]) -> _Queued:
+        """Queues one step. Nothing in here waits for a GPU."""
+        train, step = self.config.train, self.progress.step
+        entropy = np.random.SeedSequence([train.seed, 2, step, self.accelerator.process_index])
+        losses = self.step(parts, seed=int(entropy.generate_state(1)[0]))
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.max_gradient_norm)
+        set_rate(self.optimiser, rate_at(train, step, len(self.batches)))
         self.optimiser.step()
-        self.optimiser.zero_grad()
         self.progress.step += 1
+        outcome = _Outcome(sum_over_processes(losses), norm, sum_over_processes(norm.new_full((), self.stop.is_made)))
+        return _Queued(self.progress.step, Download(outcome))
 
-    def settle(self) -> None:
-        """Waits for the last step and logs it. If it went wrong, the run ends before its weights can be saved."""
-        if self.unread is not None:
-            (*losses, norm), self.unread = self.unread.tolist(), None
-            if not math.isfinite(losses[0] + norm):
-                raise InputError(
-                    f"The loss or its gradient is not finite at step {self.progress.step}, on scans "
-                    f"{', '.join(map(str, self.batches.scenes(self.progress.step - 1)))}. The last checkpoint is kept. "
-                    "Look at them with `tritemp show`, or start a run with a lower train.learning_rate."
-                )
-            self.metrics.add(losses)
+    def finish_queued(self) -> None:
+        """Waits for the queued step and logs it. If it went wrong, the run ends before its weights can be saved."""
+        if self.queued is None:
+            return
+        step, outcome, self.queued = self.queued.step, self.queued.outcome.wait(), None
+        if not math.isfinite(outcome.losses[0] + outcome.gradient_norm):
+            raise Diverged(
+                f"The loss or its gradient is not finite at step {step}, on scans "
+                f"{', '.join(map(str, self.batches.scenes(step - 1)))}. The last checkpoint is kept. "
+                "Look at them with `tritemp show`, or start a run with a lower train.learning_rate."
+            )
+        if outcome.stop_requests:
+            self.stop.make()
+            self.last_step = min(self.last_step, step + 1)  # Some process may have queued that one already.
+        self.metrics.add(outcome.losses.tolist())
+        if step % self.config.machine.log_every == 0 or self.validates_at(step):
+            self.log(step)
 
-    def any_process(self, asked: bool) -> bool:
-        if self.accelerator.num_processes == 1:
-            return asked
-        return bool(self.accelerator.reduce(torch.tensor(int(asked), device=self.device), "sum"))
+    def log(self, step: int) -> None:
+        rate = rate_at(self.config.train, step - 1, len(self.batches))
+        self.metrics.write(step, {"epoch": step / self.batches.steps_per_epoch, "learning_rate": rate})
 
-    def validate(self) -> dict[str, float]:
+    def validates_at(self, step: int) -> bool:
+        return step % (self.batches.steps_per_epoch * self.config.train.validate_every) == 0 or step == len(
+            self.batches
+        )
+
+    def validate(self) -> None:
+        """A request to stop cuts it short. It then stays due, and comes first when the run resumes."""
+        self.finish_queued()
+        self.progress.validation_is_due = True
         with self.metrics.paused():
-            scores = self.validation(self.model)
-            if scores and scores["val_macro_f1"] >= self.progress.best_f1:
-                self.progress.best_f1 = scores["val_macro_f1"]
-                if self.accelerator.is_main_process:
-                    save_weights(self.model, self.run / BEST, self.progress)
-        return scores
+            # If the recordings of the step leave too little memory for it, they are given up.
+            predictions = self.step.tuned.run(lambda _: self.validation.predict(), torch.OutOfMemoryError)
+            scores = self.validation.score(predictions)
+            self.progress.validation_is_due = scores is None
+            if scores is None:
+                self.stop.make()
+                self.last_step = self.progress.step
+            elif scores:
+                self.metrics.amend(self.progress.step, scores)
+                self.keep_if_best(scores["val_macro_f1"])
+
+    def keep_if_best(self, f1: float) -> None:
+        if f1 >= self.progress.best_f1:
+            self.progress.best_f1 = f1
+            if self.accelerator.is_main_process:
+                save_weights(self.model, self.run / BEST, self.progress)
 
     def save(self) -> None:
         """The checkpoint goes last: a kill before it repeats the steps, which write the other files again."""
-        self.settle()
+        self.finish_queued()
         if self.accelerator.is_main_process:
             with self.metrics.paused():
                 save_weights(self.model, self.run / LAST, self.progress)
                 save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress)
 
-    def fit(self, last_step: int) -> bool:
-        """Trains up to `last_step`. Returns whether a signal stopped it."""
-        train, machine, progress, total = self.config.train, self.config.machine, self.progress, len(self.batches)
-        epoch, saved, stopped = self.batches.steps_per_epoch, time.monotonic(), False
-        shown: dict[str, float] = {}
-        updates = load(self.batches, range(progress.step, last_step), self.workers, self.device)
-        quiet = not self.accelerator.is_main_process
-        with (
-            _stop_requests() as asked,
-            progress_bar("train", "step", total=total, initial=progress.step, disable=quiet) as bar,
-        ):
+    def take_steps(self, updates: Loader[list[Batch]]) -> None:
+        progress, quiet, saved = self.progress, not self.accelerator.is_main_process, time.monotonic()
+        with progress_bar("train", "step", total=len(self.batches), initial=progress.step, disable=quiet) as bar:
             for parts in self.metrics.timed(updates):
-                self.settle()
-                stopped = self.any_process(asked.is_set())
-                rate = set_rate(self.optimiser, train, progress.step, total)
-                self.update(parts)
-                step = progress.step
-                validating = step % (epoch * train.validate_every) == 0 or step == total
-                ending = stopped or step == last_step
-                if validating or ending or step % machine.log_every == 0:
-                    self.settle()
-                    values = self.metrics.summarise() | (self.validate() if validating else {})
-                    self.metrics.write(step, {"epoch": step / epoch, "learning_rate": rate} | values)
-                    shown |= {key: values[key] for key in ("loss", "samples_per_s", "val_macro_f1") if key in values}
-                    bar.set_postfix(shown, refresh=False)
-                if ending or time.monotonic() - saved >= 60 * machine.checkpoint_minutes:
+                queued = self.update(parts)
+                self.finish_queued()
+                self.queued = queued
+                if self.validates_at(progress.step):
+                    self.validate()
+                bar.set_postfix(self.metrics.headline, refresh=False)
+                bar.update()
+                if progress.step >= self.last_step or (self.stop.is_made and self.accelerator.num_processes == 1):
+                    break
+                if time.monotonic() - saved >= 60 * self.config.machine.checkpoint_minutes:
                     self.save()
                     saved = time.monotonic()
-                bar.update()
-                if stopped:
-                    break
-        return stopped
+
+    def fit(self, last_step: int) -> bool:
+        """Trains up to `last_step`, and saves. Returns whether a signal stopped it."""
+        self.last_step = last_step
+        with self.stop.on_signals():
+            workers = self.plan_memory()
+            self.tune()
+            if self.progress.validation_is_due:
+                self.validate()
+            steps = range(self.progress.step, self.last_step)
+            try:
+                with Loader(self.batches, steps, workers, self.hardware.device, self.stop.make) as updates:
+                    self.take_steps(updates)
+            except (InputError, OSError) as error:  # A scan that cannot be read does not undo the steps before it.
+                if self.progress.step > steps.start and not isinstance(error, Diverged):
+                    self.save()
+                raise
+            self.finish_queued()
+            self.log(self.progress.step)
+            self.save()
+        if self.stop.error:
+            raise InputError(f"{self.stop.error} The run is saved at step {self.progress.step:,}, and can be resumed.")
+        return self.stop.is_made

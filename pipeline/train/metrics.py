@@ -16,20 +16,25 @@ from ..files import write_text
 from .run import METRICS, read_metrics
 
 Item = TypeVar("Item")
+HEADLINE = ("loss", "samples_per_s", "val_macro_f1")
 
 
 class Metrics:
     def __init__(self, run: Path, accelerator: Accelerator, first_step: int, batch: int) -> None:
         """Forgets what was logged after `first_step`, since those steps are about to be taken again."""
-        self.path, self.accelerator, self.batch = run / METRICS, accelerator, batch
+        self.run, self.accelerator, self.batch = run, accelerator, batch
         self.losses: list[list[float]] = []
+        self.headline: dict[str, float] = {}
         self.waited = 0.0
         self.started = self.since = time.perf_counter()
-        if accelerator.is_main_process:
-            write_text(self.path, "".join(f"{json.dumps(r)}\n" for r in read_metrics(run) if r["step"] <= first_step))
+        self._rewrite([row for row in read_metrics(run) if row["step"] <= first_step])
+
+    def _rewrite(self, rows: list[dict[str, float]]) -> None:
+        if self.accelerator.is_main_process:
+            write_text(self.run / METRICS, "".join(f"{json.dumps(row)}\n" for row in rows))
 
     def timed(self, items: Iterable[Item]) -> Iterator[Item]:
-        asked = time.perf_counter()
+        asked = self.since = time.perf_counter()
         for item in items:
             self.waited += time.perf_counter() - asked
             yield item
@@ -45,7 +50,7 @@ class Metrics:
     def add(self, losses: list[float]) -> None:
         self.losses.append(losses)
 
-    def summarise(self) -> dict[str, float]:
+    def _summarise(self) -> dict[str, float]:
         """The means since the last call."""
         now, names = time.perf_counter(), ("loss", *(f"loss_{name}" for name in Losses._fields[1:]))
         values, seconds = dict(zip(names, np.mean(self.losses, axis=0).tolist())), now - self.since
@@ -55,9 +60,21 @@ class Metrics:
         self.losses, self.waited, self.since = [], 0.0, now
         return values
 
+    def _publish(self, step: int, values: dict[str, float]) -> dict[str, float]:
+        values = values | {"elapsed_s": time.perf_counter() - self.started}
+        self.headline |= {name: values[name] for name in HEADLINE if name in values}
+        self.accelerator.log(values, step=step)
+        return {"step": step} | {name: round(value, 10) for name, value in values.items()}
+
     def write(self, step: int, values: dict[str, float]) -> None:
-        if self.accelerator.is_main_process:
-            values = values | {"elapsed_s": time.perf_counter() - self.started}
-            with self.path.open("a") as file:
-                file.write(json.dumps({"step": step} | {k: round(v, 10) for k, v in values.items()}) + "\n")
-            self.accelerator.log(values, step=step)
+        """Adds a row, if any step has been taken since the last."""
+        if self.losses:
+            row = self._publish(step, values | self._summarise())
+            if self.accelerator.is_main_process:
+                with (self.run / METRICS).open("a") as file:
+                    file.write(json.dumps(row) + "\n")
+
+    def amend(self, step: int, values: dict[str, float]) -> None:
+        """Adds to the row of a step."""
+        added = self._publish(step, values)
+        self._rewrite([row | added if row["step"] == step else row for row in read_metrics(self.run)])

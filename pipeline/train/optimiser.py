@@ -27,11 +27,13 @@ def build_optimiser(model: nn.Module, settings: TrainSettings) -> AdamW:
     return AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
 
 
-def set_rate(optimiser: Optimizer, settings: TrainSettings, step: int, total: int) -> float:
+def rate_at(settings: TrainSettings, step: int, total: int) -> float:
     """The rate follows from the step alone, so there is no scheduler to save."""
     done = step / total
     decay = (1 + math.cos(math.pi * done)) / 2 if settings.schedule == "cosine" else DROP if done >= DROP_AT else 1.0
-    rate = settings.learning_rate * decay * min(1.0, (step + 1) / (settings.warmup_steps + 1))
+    return settings.learning_rate * decay * min(1.0, (step + 1) / (settings.warmup_steps + 1))
+
+
+def set_rate(optimiser: Optimizer, rate: float) -> None:
     for group in optimiser.param_groups:
         group["lr"] = rate * group["relative_rate"]
-    return rate

@@ -6,26 +6,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 
 from ...model.losses import Criterion
 from ...model.network import Parts
 from ..cache.clips import MomentReader
 from ..cache.index import TARGETS, of_view
-from ..cache.loading import loader_workers
-from ..cache.reader import Cache
+from ..cache.reader import Cache, features_name
 from ..cache.text import Embeddings, read_embeddings
+from ..compute.hardware import Hardware, is_out_of_memory
 from ..config import Config, differences, leaves, load_config
 from ..errors import InputError, command
 from ..files import digest, owning
-from ..hardware import default_device, has_bf16
+from ..prepare.features import store_features
+from ..progress import tell
 from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
 from .loop import Trainer
-from .objective import Objective
 from .pretrained import checksum, load_pretrained
 from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
+from .step import Objective
 
 DEFAULT_CACHE = Path("cache")
 
@@ -86,18 +87,12 @@ def _progress(run: Path) -> Progress:
     return read_progress(run / CHECKPOINT) if (run / CHECKPOINT).exists() else Progress()
 
 
-def _accelerator(run: Path, config: Config) -> Accelerator:
+def _accelerator(run: Path, config: Config, hardware: Hardware) -> Accelerator:
     tracker = config.machine.tracker
     if tracker and tracker not in (available := [str(kind) for kind in get_available_trackers()]):
         raise InputError(f"machine.tracker = {tracker!r} is unknown or not installed. Installed: {available}.")
-    return Accelerator(
-        cpu=not torch.cuda.is_available(),
-        mixed_precision="no",  # `Objective` casts the network alone, so that the losses stay in float32.
-        gradient_accumulation_steps=1,
-        log_with=tracker or None,
-        project_dir=run,
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],  # No buffer ever changes.
-    )
+    # `Objective` casts the network alone, so that the losses stay in float32.
+    return Accelerator(cpu=not hardware.is_gpu, mixed_precision="no", log_with=tracker or None, project_dir=run)
 
 
 @contextmanager
@@ -105,7 +100,7 @@ def _explaining_memory(config: Config) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
         raise InputError(
             f"Out of memory. Raise train.accumulate from {config.train.accumulate} to take the same update in smaller "
@@ -125,14 +120,23 @@ def _inputs(cache: Cache, config: Config, before: RunRecord | None) -> tuple[Emb
     return text, fingerprint
 
 
-def _batches(cache: Cache, config: Config, objective: Objective, accelerator: Accelerator) -> TrainingBatches:
-    backbone = checksum(objective.model.backbone) if config.model.backbone.frozen else None
-    memory_bytes = config.machine.memory_gb * 1e9 / max(1, loader_workers(config.machine, accelerator.device))
-    reader = MomentReader(cache, config.model.views, backbone, memory_bytes)
-    return TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
+def _reader(cache: Cache, objective: Objective, accelerator: Accelerator) -> MomentReader:
+    """If a frozen backbone's features are stored in the other precision only, they are encoded again in this one."""
+    settings, backbone, hardware = objective.model.settings, objective.model.backbone, objective.hardware
+    if not settings.backbone.frozen:
+        return MomentReader(cache, settings.views)
+    wanted, other = (features_name(checksum(backbone), exact) for exact in (hardware.exact, not hardware.exact))
+    has_wanted, has_other = (cache.has_features(name, settings.views) for name in (wanted, other))
+    if has_other and not has_wanted and accelerator.is_main_process:
+        tell(f"The features in {cache.path} are of another precision. Adding those that this run needs.")
+        store_features(cache.path, backbone, settings.views, hardware)
+    accelerator.wait_for_everyone()
+    return MomentReader(Cache(cache.path), settings.views, wanted)
 
 
-def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Path | None) -> Objective:
+def _objective(
+    record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Path | None, hardware: Hardware
+) -> Objective:
     config = record.config
     torch.manual_seed(config.train.seed)
     model = build_model(record, parts)
@@ -144,8 +148,7 @@ def _objective(record: RunRecord, text: Embeddings | None, parts: Parts | None, 
             model.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
     triplets = torch.from_numpy(text.triplets) if text else None
     criterion = Criterion(config.loss, len(record.manifest.entities), config.model.detector.staff_queries, triplets)
-    precision = config.machine.precision
-    return Objective(model, criterion, has_bf16(default_device()) if precision == "auto" else precision == "bf16")
+    return Objective(model, criterion, hardware)
 
 
 def train(
@@ -175,14 +178,16 @@ def train(
         cache_fingerprint=fingerprint,
         initialised_from=origin,
     )
-    accelerator, progress = _accelerator(run, settings), _progress(run)
-    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else origin)
-    batches = _batches(opened, settings, objective, accelerator)
+    hardware = Hardware.find(settings.machine.precision)
+    accelerator, progress = _accelerator(run, settings, hardware), _progress(run)
+    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else origin, hardware)
+    reader = _reader(opened, objective, accelerator)
+    batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
     last_step, interrupted = min(max_steps or len(batches), len(batches)), False
     with owning(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
         if _progress(run) != progress:
             raise InputError(f"Another command has just trained {run} further. Run this one again.")
-        if progress.step < last_step:
+        if progress.step < last_step or progress.validation_is_due:
             if accelerator.is_main_process:
                 write_run(run, record.model_copy(update={"total_steps": len(batches)}))
             accelerator.init_trackers("tritemp", {key: str(value) for key, value in leaves(settings.model_dump())})

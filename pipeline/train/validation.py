@@ -1,29 +1,68 @@
 """Scores the validation split during training. Each process predicts its own share of the scans."""
 
+from contextlib import closing
+from itertools import takewhile
+
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from ...model.network import TriTempOR
 from ..cache.clips import MomentReader
+from ..cache.loading import plan_workers
+from ..compute.hardware import Hardware
 from ..config import Config
 from ..errors import warn
 from ..predict.decoding import Decoding, decode
-from ..predict.inference import SplitChunks, predict_chunks
+from ..predict.dense import Dense
+from ..predict.inference import Inference
+from ..predict.splits import SplitChunks, predict_chunks
 from ..report.scores import score
+from .stopping import StopRequest
 
 
 class Validation:
-    def __init__(self, reader: MomentReader, config: Config, accelerator: Accelerator, workers: int) -> None:
+    def __init__(
+        self,
+        model: TriTempOR,
+        hardware: Hardware,
+        reader: MomentReader,
+        config: Config,
+        accelerator: Accelerator,
+        stop: StopRequest,
+    ) -> None:
+        self.inference, self.machine, self.stop, self.workers = Inference(model, hardware), config.machine, stop, 0
         self.chunks, self.manifest = SplitChunks(reader, "val", config.model.window), reader.cache.manifest
-        self.truth, self.workers = reader.cache.graphs("val", config.model.views[0]), workers
+        self.truth = reader.cache.graphs("val", config.model.views[0])
         if not self.truth and accelerator.is_main_process:
             warn("The cache has no validation labels, so the last weights stand in for the best.")
-        self.share = range(accelerator.process_index, len(self.chunks), accelerator.num_processes)
+        self.share = range(accelerator.process_index, len(self.chunks) if self.truth else 0, accelerator.num_processes)
 
-    def __call__(self, model: TriTempOR) -> dict[str, float]:
+    def plan_memory(self, memory_bytes: float) -> float:
+        """Returns how much of it the workers will take."""
+        if not self.share:
+            return 0
+        device = self.inference.hardware.device
+        self.workers, taken_bytes = plan_workers(self.machine, device, self.chunks.item_bytes(), memory_bytes)
+        if self.workers:  # They last for one validation, so they would keep scans in vain.
+            self.chunks.reader = self.chunks.reader.without_memory()
+        return taken_bytes
+
+    def predict(self) -> Dense:
+        """This process's share, or as much of it as there is before a request to stop."""
+        if self.stop.is_made:
+            return {}
+        self.inference.model.eval()
+        with closing(predict_chunks(self.inference, self.chunks, self.share, self.workers, self.stop.make)) as scenes:
+            dense = dict(takewhile(lambda _: not self.stop.is_made, scenes))
+        self.inference.model.train()
+        return dense
+
+    def score(self, own: Dense) -> dict[str, float] | None:
+        """Over all processes. None if any of them stopped early."""
         if not self.truth:
             return {}
-        dense = dict(sorted(gather_object(list(predict_chunks(model, self.chunks, self.share, self.workers)))))
-        model.train()
+        dense = dict(sorted(gather_object(list(own.items()))))
+        if len(dense) < sum(map(len, self.chunks.scenes)):
+            return None
         scores = score(decode(dense, Decoding(), self.manifest), self.truth, self.manifest)
         return {"val_macro_f1": scores.macro_f1, "val_scans": len(dense)}

@@ -1,0 +1,97 @@
+"""The loops over a cloud that NumPy does slowly or not at all. Numba compiles them once, on first use."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import numba
+import numpy as np
+
+from ..sources.cameras import Array
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+AXIS_BITS = 20
+GOLDEN_RATIO = 0x61C8864680B583EB
+"""The multiplier of Fibonacci hashing."""
+
+
+def _compiled(loop: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    try:
+        return numba.njit(nogil=True, cache=True)(loop)  # type: ignore[no-any-return]
+    except RuntimeError:  # In a read-only container there is nowhere to keep it.
+        return numba.njit(nogil=True)(loop)  # type: ignore[no-any-return]
+
+
+@_compiled
+def sum_voxels(points_m: Array, colours: Array, reach_m: float, voxel_m: float) -> tuple[Array, Array]:
+    """For each voxel within reach, a key that sorts by y, x and z, and the sums of position, colour and count [7]."""
+    # Three passes, since short loops let the processor wait for many scattered reads at once.
+    keys, corner_m = np.empty(len(points_m), np.int64), -reach_m - 1 - voxel_m / 2
+    for point in range(len(points_m)):
+        key = 0
+        for axis in 1, 0, 2:
+            within = key >= 0 and abs(points_m[point, axis]) < reach_m
+            key = (key << AXIS_BITS) + int((points_m[point, axis] - corner_m) / voxel_m) if within else -1
+        keys[point] = key
+
+    bits = int(np.log2(3 * len(points_m) + 2))
+    table, last_slot = np.zeros(1 << bits, np.int32), (1 << bits) - 1  # A hash table of row numbers, from 1.
+    rows, used = np.full(len(points_m), -1, np.int32), 0
+    for point, key in enumerate(keys):
+        if key >= 0:
+            slot = (key * GOLDEN_RATIO >> 64 - bits) & last_slot
+            while table[slot] and keys[table[slot] - 1] != key:
+                slot = (slot + 1) & last_slot
+            if not table[slot]:
+                keys[used] = key
+                used += 1
+                table[slot] = used
+            rows[point] = table[slot] - 1
+
+    sums = np.zeros((used, 7))
+    for point, row in enumerate(rows):
+        if row >= 0:
+            for axis in range(3):
+                sums[row, axis] += points_m[point, axis]
+                sums[row, 3 + axis] += colours[point, axis]
+            sums[row, 6] += 1
+    return keys[:used], sums
+
+
+@_compiled
+def average_voxels(sums: Array, rows: Array) -> tuple[Array, Array]:
+    """The mean position and colour of these rows of `sum_voxels`."""
+    points_m, colours = np.empty((len(rows), 3), np.float32), np.empty((len(rows), 3), np.uint8)
+    for voxel, row in enumerate(rows):
+        for axis in range(3):
+            points_m[voxel, axis] = sums[row, axis] / sums[row, 6]
+            colours[voxel, axis] = np.rint(sums[row, 3 + axis] / sums[row, 6])
+    return points_m, colours
+
+
+@_compiled
+def choose_farthest(axes_m: Array, starts: Array, lows_m: Array, highs_m: Array, count: int) -> Array:
+    """The first of the points [3, N], and then each time the one that is farthest from those chosen before.
+
+    They come in leaves, from `starts[leaf]` to the next, within boxes from `lows_m` to `highs_m` [3, leaves]. A choice
+    changes nothing in a leaf whose box is farther from it than any of its points is from an earlier choice.
+    """
+    leaves, zero = len(starts) - 1, np.float32(0)
+    distances, largest = np.full(axes_m.shape[1], np.inf, np.float32), np.full(leaves, np.inf, np.float32)  # Squared.
+    chosen = np.zeros(count, np.int64)
+    for turn in range(1, count):
+        x, y, z = axes_m[:, chosen[turn - 1]]
+        for leaf in range(leaves):
+            dx = max(lows_m[0, leaf] - x, x - highs_m[0, leaf], zero)
+            dy = max(lows_m[1, leaf] - y, y - highs_m[1, leaf], zero)
+            dz = max(lows_m[2, leaf] - z, z - highs_m[2, leaf], zero)
+            if dx * dx + dy * dy + dz * dz < largest[leaf]:
+                own = slice(starts[leaf], starts[leaf + 1])
+                xs, ys, zs, nearest = axes_m[0, own], axes_m[1, own], axes_m[2, own], distances[own]
+                for point in range(len(nearest)):
+                    dx, dy, dz = xs[point] - x, ys[point] - y, zs[point] - z
+                    nearest[point] = min(nearest[point], dx * dx + dy * dy + dz * dz)
+                largest[leaf] = nearest.max()
+        leaf = largest.argmax()
+        chosen[turn] = starts[leaf] + distances[starts[leaf] : starts[leaf + 1]].argmax()
+    return chosen
