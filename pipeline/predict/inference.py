@@ -64,8 +64,15 @@ class Inference:
         if not hardware.is_gpu:
             reuse_freed_memory()
         self.batched = hardware if hardware.is_gpu else hardware._replace(bf16=False)
+        self._announced = ""
         is_wide = model.settings.view_temp.width >= MIN_BF16_WIDTH
         self.frame_by_frame = hardware.bf16 and not hardware.is_gpu and is_wide
+
+    def announce(self, path: str) -> None:
+        """Once, however many splits are predicted on it."""
+        if path != self._announced:
+            self.hardware.announce(path)
+        self._announced = path
 
     @torch.no_grad()
     def encode(self, moments: Moments) -> Frames:

@@ -81,6 +81,6 @@ def predict_split(
     if paths := paths_to_try(machine.compile, hardware, len(chunks), sum(map(len, chunks.scenes))):
         example = upload(chunks[chunks.longest()], hardware.device)
         tuned.choose(paths, [(example,)], lambda score_clips, inputs: score_clips(*inputs).by_name())
-    hardware.announce(tuned.describe())
+    inference.announce(tuned.describe())
     workers = plan_workers(machine, hardware.device, chunks.item_bytes(), machine.memory_gb * 1e9).workers
     return predict_chunks(inference, chunks, range(len(chunks)), workers, tuned=tuned)

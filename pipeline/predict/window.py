@@ -36,7 +36,7 @@ class Window:
         scores, self.past = self.tuned(now, self.past)
         if self.untried is not None:
             self.tuned.choose(self.untried, [(now, self.past)], _measure)
-            self.inference.hardware.announce(self.tuned.describe())
+            self.inference.announce(self.tuned.describe())
             self.untried = None
         scene: DenseScene = Download(scores).wait().scenes()[0]
         return scene
