@@ -1,5 +1,6 @@
 """ResNet-50, with its batch norm frozen and folded into the convolutions. Tensor names are torchvision's."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .fusion import fusable
+from .half_precision import in_finer_precision, without_bf16
 from .settings import BackboneSettings
 
 BLOCKS = (3, 4, 6, 3)
@@ -111,7 +113,8 @@ class ResNet(nn.Module):
             self.get_submodule(frozen).requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x, bias = conv_norm(x, self.conv1, self.bn1)
+        with without_bf16(x.device):  # This one layer would cause more of the features' error than all the others.
+            x, bias = conv_norm(x, self.conv1, self.bn1)
         x = rectify(F.max_pool2d(x, 3, 2, 1), bias)
         for stage in range(self.stages):
             x = self.get_submodule(f"layer{stage + 1}")(x)
@@ -139,5 +142,9 @@ class Backbone(nn.Module):
             self.requires_grad_(False)
 
     def forward(self, pictures: Tensor) -> Tensor:
+        trained = [weight for weight in self.parameters() if weight.requires_grad]
+        return in_finer_precision(partial(self._encode, pictures), trained, pictures.device)
+
+    def _encode(self, pictures: Tensor) -> Tensor:
         features: Tensor = self.projection(self.resnet(((pictures - self.mean) / self.std).permute(0, 3, 1, 2)))
         return features.permute(0, 2, 3, 1)

@@ -1,6 +1,6 @@
 """PointTemp: geometric-temporal point aggregation (section 2.1.2)."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -40,6 +40,26 @@ def _strongest_neighbours(features: Tensor, links: Tensor) -> Tensor:
     return links.long().gather(2, max_over_sets(gather(features, links))[1])
 
 
+class _StrongestEdges(torch.autograd.Function):
+    """Edges [..., 6, A, K] and a weight [C, 6] to the maximum of their products over K, [..., A, C].
+
+    The products are the network's largest tensor. Only the edges that won are needed for the weight's gradient.
+    """
+
+    @staticmethod
+    def forward(context: Any, edges: Tensor, weight: Tensor) -> Tensor:
+        rows = edges.movedim(-3, -1).to(weight.dtype, memory_format=torch.contiguous_format)
+        maxima, places = max_over_sets(F.linear(rows, weight))
+        context.save_for_backward(edges, places)
+        return maxima.to(weight.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        edges, places = context.saved_tensors
+        columns = [(gradient * channel.gather(-1, places)).flatten(0, -2).sum(dim=0) for channel in edges.unbind(-3)]
+        return None, torch.stack(columns, dim=1)
+
+
 class Point4DConvolution(nn.Module):
     """A maximum over space and a sum over time, for an anchor p at time t:
 
@@ -67,18 +87,13 @@ class Point4DConvolution(nn.Module):
     def patch_maxima(self, patches: Tensor) -> Tensor:
         """The first layer's m_g, before the ReLU: [B, T, G, A, C] from the voxels around each anchor."""
         weight = torch.cat([self.displacement.weight * OFFSET_SCALE, self.feature.weight * COLOUR_SCALE], dim=1)
-        edges = patches[:, :, : len(self.lags)].to(weight.dtype)
-        with torch.no_grad():
-            maxima, places = max_over_sets(F.linear(edges.movedim(3, -1), weight))
-        if torch.is_grad_enabled():
-            winners = edges.gather(-1, places[:, :, :, None].expand(-1, -1, -1, edges.shape[3], -1, -1))
-            maxima = (winners * weight.T[:, None]).sum(dim=3)
+        maxima: Tensor = _StrongestEdges.apply(patches[:, :, : len(self.lags)], weight)
         return maxima + self.feature.bias
 
     def from_maxima(self, maxima: Tensor, length: int) -> Tensor:
         """The first layer. Windows that overlap share its maxima."""
-        pooled = windows(maxima, length)
-        return self.sum_over_time([pooled[:, lag:, lag] for lag in range(len(self.lags))])
+        by_lag = enumerate(maxima.unbind(2))
+        return self.sum_over_time([windows(pooled[:, lag:], length - lag) for lag, pooled in by_lag])
 
     def forward(self, features: Tensor, anchors_m: Tensor, links: Tensor) -> Tensor:
         """Features [N, l, A, C] at `anchors_m` [N, l, A, 3], onto the first A' anchors by `links` [N, l, G, A', K]."""

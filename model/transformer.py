@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .tensors import full_precision
+
 
 def mlp(*widths: int) -> nn.Sequential:
     layers = [layer for sizes in itertools.pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
@@ -25,6 +27,13 @@ def sine_positions(height: int, width: int, channels: int, device: torch.device)
     return torch.cat(torch.broadcast_tensors(waves(height)[:, None], waves(width)[None]), dim=-1).flatten(0, 1)
 
 
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    if q.is_cuda:
+        return F.scaled_dot_product_attention(q, k, v)
+    with full_precision(q.device):  # A CPU takes up to five times longer over its gradient in bf16.
+        return F.scaled_dot_product_attention(q.float(), k.float(), v.float())
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -35,7 +44,7 @@ class Attention(nn.Module):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         projected = self.q_proj(queries), self.k_proj(keys), self.v_proj(values)
         q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in projected)
-        attended: Tensor = self.out_proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        attended: Tensor = self.out_proj(_attend(q, k, v).transpose(1, 2).flatten(2))
         return attended
 
 

@@ -26,5 +26,5 @@ def reuse_freed_memory() -> None:
     """Stops glibc from handing large arrays back to the kernel. Faulting them in again takes a sixth of the time."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
-        for option in trim_threshold, mmap_threshold:
-            ctypes.CDLL(None).mallopt(option, 2**28)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)

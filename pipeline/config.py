@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from ..model.settings import LossSettings, ModelSettings, Settings
 from .errors import InputError, suggestion
 from .files import MANIFESTS, read_toml
+from .migrations import VERSION_1_DEFAULTS, VERSION_1_PRESETS
 
 PRESETS = {path.stem: path for path in sorted((MANIFESTS / "presets").glob("[!.]*.toml"))}
 CELL_PX = 32
@@ -63,6 +64,8 @@ class TrainSettings(Settings):
     detector_rate: NonNegativeFloat = 0.1
     """The DETR transformer's learning rate, as a multiple of `learning_rate`."""
     backbone_rate: NonNegativeFloat = 0.01
+    max_layer_rate: NonNegativeFloat = 0.25
+    """The most that a new layer's learning rate times its number of inputs may be. Zero is no limit."""
     weight_decay: NonNegativeFloat = 1e-4
     max_gradient_norm: PositiveFloat = 0.1
     schedule: Literal["step", "cosine"] = "step"
@@ -140,7 +143,7 @@ def override(config: Config, changes: dict[str, Any], origin: str = "--set") -> 
         raise InputError(f"{origin}: {'.'.join(map(str, fault['loc']))}{given}: {fault['msg']}.") from None
 
 
-def _read(source: str) -> tuple[Config, dict[str, Any]]:
+def _read(source: str, version_1: bool) -> tuple[Config, dict[str, Any]]:
     """The preset that `source` starts from, and the changes that a user's file makes to it."""
     path = PRESETS.get(source, Path(source))
     if not path.exists():
@@ -149,7 +152,10 @@ def _read(source: str) -> tuple[Config, dict[str, Any]]:
     preset = str(changes.pop("preset", "paper"))
     if preset not in PRESETS:
         raise InputError(f"{path}: there is no preset {preset!r}. {suggestion(preset, PRESETS)}")
-    base = Config() if preset == "paper" else _read(preset)[0]
+    base = Config() if preset == "paper" else _read(preset, version_1)[0]
+    if version_1:
+        base = override(base, VERSION_1_DEFAULTS)
+        changes |= VERSION_1_PRESETS.get(source, {})
     return (override(base, changes, str(path)), {}) if source in PRESETS else (base, changes)
 
 
@@ -158,12 +164,14 @@ def load_config(
     overrides: Sequence[str] = (),
     remembered: Config | None = None,
     prepared: PrepareSettings | None = None,
+    version_1: bool = False,
 ) -> Config:
     """A preset or TOML file (else `remembered`, else the paper's settings), with `a.b=c` overrides.
 
     `prepared` is what a cache holds. It takes the place of the preset's values, but not of the user's own.
+    With `version_1`, the presets are those of the first release.
     """
-    config, changes = (remembered or Config(), {}) if source is None else _read(str(source))
+    config, changes = (remembered or Config(), {}) if source is None else _read(str(source), version_1)
     if prepared:
         config = config.model_copy(update={"prepare": prepared})
     return override(override(config, changes, str(source)), dict(map(_parse_override, overrides)))

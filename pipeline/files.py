@@ -109,6 +109,6 @@ def owning(folder: Path, kind: str, writes: Sequence[str] = ()) -> Iterator[None
         yield
 
 
-def require_format(found: object, known: int, path: Path) -> None:
-    if found != known:
-        raise InputError(f"{path} has format version {found}, and this tritemp reads version {known}. Upgrade tritemp.")
+def require_format(found: object, newest: int, path: Path) -> None:
+    if found not in range(1, newest + 1):
+        raise InputError(f"{path} has format version {found}, and this tritemp reads up to {newest}. Upgrade tritemp.")

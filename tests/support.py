@@ -10,9 +10,12 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tritemp.cli import main
 from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.train.run import read_metrics
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -74,3 +77,10 @@ def contents(cache):
     """The hash of every prepared block's values."""
     opened = Cache(cache)
     return {f"{s}/{b}": opened.block(s, b).record.content for s, blocks in opened.index.plan.items() for b in blocks}
+
+
+def assert_same_run(a, b):
+    for name in "last.safetensors", "best.safetensors":
+        ours, theirs = load_file(a / name), load_file(b / name)
+        assert ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
+    assert [(r["step"], r["loss"]) for r in read_metrics(a)] == [(r["step"], r["loss"]) for r in read_metrics(b)]

@@ -112,7 +112,7 @@ def test_a_card_that_the_build_has_no_code_for_is_refused(cards, monkeypatch):
 def test_a_build_without_cuda_is_refused_only_beside_a_card(cards, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", None)
     cards("NVIDIA H100, 580.65")
-    with pytest.raises(InputError, match="H100 with driver 580.65: it is a build without CUDA"):
+    with pytest.raises(InputError, match=r"H100 with driver 580\.65: it is a build without CUDA"):
         find_device()
     cards(None)
     assert find_device().type == "cpu"

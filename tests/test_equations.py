@@ -74,15 +74,18 @@ def test_a_point_4d_convolution_is_a_maximum_over_space_and_a_sum_over_time():
         same(fast[n, t, p], sum_over_time(conv, maxima))
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches(training):
+@torch.enable_grad()
+def test_the_first_4d_convolution_is_the_same_sum_over_cached_patches_with_the_same_gradient():
     conv, patches = Point4DConvolution(3, 6, span=3), 10 * torch.randn(1, 4, 3, 6, 5, 4)
-    with torch.set_grad_enabled(training):
-        fast = conv.from_maxima(conv.patch_maxima(patches), 3)
+    fast, literal = conv.from_maxima(conv.patch_maxima(patches), 3), torch.empty(2, 3, 5, 6)
     for window, t, p in product(range(2), range(3), range(5)):
         edges = patches[0, window + t, :, :, p].mT * torch.tensor([OFFSET_SCALE] * 3 + [COLOUR_SCALE] * 3)
         pooled = (conv.displacement(edges[..., :3]) + conv.feature(edges[..., 3:])).relu().amax(1)
-        same(fast[window, t, p], sum_over_time(conv, pooled[: t + 1]))
+        literal[window, t, p] = sum_over_time(conv, pooled[: t + 1])
+    same(fast, literal)
+    direction = torch.randn_like(fast)
+    for found, expected in zip(*(torch.autograd.grad(y, list(conv.parameters()), direction) for y in (fast, literal))):
+        same(found, expected)
 
 
 def test_roi_align_is_torchvisions():

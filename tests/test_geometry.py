@@ -103,6 +103,11 @@ def test_anchors_are_distinct_while_points_last_and_their_first_half_covers_the_
     assert np.linalg.norm(points_m[:, None] - points_m[chosen[:32]], axis=2).min(axis=1).max() < 0.65
 
 
+def test_anchors_are_those_that_the_first_releases_caches_hold():
+    points_m = np.random.default_rng(0).random((5000, 3), np.float32)
+    assert farthest_points(points_m, 512)[::64].tolist() == [3672, 977, 2530, 3022, 1447, 4908, 3989, 4950]
+
+
 @given(seeds)
 def test_neighbourhoods_are_the_nearest_points_of_the_present_and_past_clouds(seed):
     settings, clouds = PointSettings(anchors=32, neighbours=3), [random_cloud(seed + i) for i in range(4)]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,12 +8,15 @@ import torch
 import transformers
 from networks import CPU
 from safetensors.torch import load_file, save_file
+from stand_ins import stand_in
 from support import cli, refusal
 
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.text import LLAVA_MED, prompts, read_embeddings, text_models, with_article
+from tritemp.pipeline.compute.hardware import Hardware
 from tritemp.pipeline.errors import InputError
 from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.prepare import language_model
 from tritemp.pipeline.prepare.language_model import LanguageModel
 
 TRIPLETS, PREDICATES = prompts(load_manifest())
@@ -106,3 +110,21 @@ def test_models_are_embedded_once_and_kept_side_by_side(own_cache, llava_med, to
     sentence = "A scene of a medical staff member sawing a patient"
     expected = one_at_a_time(tower, LanguageModel(str(llava_med), CPU).tokenizer, [sentence])[0]
     assert np.allclose(read_embeddings(cache, str(llava_med)).triplets[6, 11, 0], expected, atol=1e-4)
+
+
+def test_a_card_too_small_for_the_weights_gets_them_one_at_a_time(llava_med, monkeypatch, capsys):
+    expected = language_model.embed_sentences(str(llava_med), SENTENCES)
+    monkeypatch.setattr(Hardware, "is_gpu", True)
+    stand_in(monkeypatch, "get_device_name", lambda *_: "stand-in")
+    stand_in(monkeypatch, "mem_get_info", lambda *_: (language_model.WORKING_BYTES, 0))
+    model = LanguageModel(str(llava_med), CPU)
+    model.move_to_device()
+    assert torch.equal(model.embed(SENTENCES), expected) and "weights in main memory" in capsys.readouterr().err
+    assert all(weight.is_meta for weight in model.network.parameters())
+
+
+def test_the_cpu_takes_over_if_the_card_runs_out_of_memory_all_the_same(llava_med, monkeypatch):
+    expected = language_model.embed_sentences(str(llava_med), SENTENCES)
+    moves = mock.Mock(side_effect=[torch.OutOfMemoryError("CUDA out of memory."), None])
+    monkeypatch.setattr(LanguageModel, "move_to_device", moves)
+    assert torch.equal(language_model.embed_sentences(str(llava_med), SENTENCES), expected) and moves.call_count == 2

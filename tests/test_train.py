@@ -12,7 +12,7 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import load_file, save_file
-from support import TINY, cli, edit_json, free_port, refusal, sets, spawn
+from support import TINY, assert_same_run, cli, edit_json, free_port, refusal, sets, spawn
 from torch import nn
 
 import tritemp
@@ -30,13 +30,6 @@ PLAIN = sets(
 
 def train(cache, run, *options):
     return "train", "--cache", cache, "--run", run, *options
-
-
-def assert_same_run(a, b):
-    for name in "last.safetensors", "best.safetensors":
-        ours, theirs = load_file(a / name), load_file(b / name)
-        assert ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
-    assert [(r["step"], r["loss"]) for r in read_metrics(a)] == [(r["step"], r["loss"]) for r in read_metrics(b)]
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,10 @@ from ..errors import InputError, command
 from ..files import PARTIAL, owning, reading, require_format
 from ..graphs import SceneId
 from ..manifest import Manifest
+from ..migrations import upgrade_settings
 from .blocks import METADATA, read_group, write_group
 
-FORMAT = 1
+FORMAT = 2
 FRAMES, POINTS, PROJECTIONS, TARGETS, FEATURES, TEXT = "frames", "points", "projections", "targets", "features", "text"
 
 Plan = dict[str, dict[str, str]]
@@ -60,7 +61,9 @@ def read_index(cache: Path) -> Index:
     with reading(cache / METADATA, "cache index (remove this file and prepare again; the blocks are kept)"):
         attributes = read_group(cache)
         require_format(attributes["format"], FORMAT, cache)
-        return Index.model_validate(attributes)
+        if attributes["format"] == 1:
+            upgrade_settings(attributes["config"])
+        return Index.model_validate(attributes | {"format": FORMAT})
 
 
 def write_index(cache: Path, index: Index) -> None:

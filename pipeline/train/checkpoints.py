@@ -12,8 +12,10 @@ from torch.optim import Optimizer
 
 from ...model.network import Parts, TriTempOR
 from ...model.tensors import Shape
+from ..config import TrainSettings
 from ..errors import InputError, some
 from ..files import replacing
+from ..migrations import version_1_optimiser_order
 from .pretrained import read_weights
 from .run import RunRecord, weights_of
 
@@ -41,8 +43,11 @@ def save_weights(model: nn.Module, path: Path, progress: Progress) -> None:
 
 
 def save_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path, progress: Progress) -> None:
-    state = optimiser.state_dict()["state"]
-    moments = {f"{_OPTIMISER}{number}/{key}": value for number in state for key, value in state[number].items()}
+    moments = {
+        f"{_OPTIMISER}{name}/{key}": value
+        for name, parameter in model.named_parameters()
+        for key, value in optimiser.state.get(parameter, {}).items()
+    }
     _save(model.state_dict() | moments, path, progress)
 
 
@@ -56,16 +61,16 @@ def read_progress(path: Path) -> Progress:
         ) from None
 
 
-def load_optimiser(optimiser: Optimizer, path: Path) -> None:
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    state: dict[int, dict[str, Tensor]] = {}
-    for name, tensor in read_weights(path).items():
-        if name.startswith(_OPTIMISER):
-            _, number, key = name.split("/")
+def load_optimiser(model: nn.Module, optimiser: Optimizer, path: Path, settings: TrainSettings) -> None:
+    trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    numbered = version_1_optimiser_order(trained, settings.backbone_rate, settings.detector_rate)
+    for entry, tensor in read_weights(path).items():
+        if entry.startswith(_OPTIMISER):
+            _, name, key = entry.split("/")
+            parameter = trained[numbered[int(name)] if name.isdigit() else name]
             # Fused AdamW walks memory in order, so a moment must be laid out as its parameter is (channels last).
-            like = parameters[int(number)] if tensor.ndim else tensor
-            state.setdefault(int(number), {})[key] = torch.empty_like(like).copy_(tensor)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+            place = torch.empty_like(parameter) if tensor.ndim else parameter.new_empty(())
+            optimiser.state[parameter][key] = place.copy_(tensor)
 
 
 def load_weights(model: nn.Module, source: Path) -> None:

@@ -53,7 +53,7 @@ class Trainer:
         self.model = objective.to(self.hardware.device).model
         self.step, self.optimiser = Step(objective), build_optimiser(self.model, self.config.train)
         if progress.step:
-            load_optimiser(self.optimiser, run / CHECKPOINT)
+            load_optimiser(self.model, self.optimiser, run / CHECKPOINT, self.config.train)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
         self.stop, self.last_step = StopRequest(), len(batches)
         self.validation = Validation(self.model, self.hardware, batches.reader, self.config, accelerator, self.stop)

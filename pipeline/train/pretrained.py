@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -13,9 +14,11 @@ from torch import Tensor, nn
 from ...model.backbone import DETR_WIDTH, Backbone
 from ...model.entity_decoder import EntityDecoder
 from ...model.settings import ModelSettings
+from ...model.view_temp import ViewTemp
 from ..errors import InputError, some
 
 IMAGENET = "timm/resnet50.a1_in1k"
+GENTLE_GAIN = 0.1
 _DETR_RESNET = "model.backbone.conv_encoder.model."
 _DETR_TRANSFORMER = {
     r"^(en|de)coder\.": r"model.\1coder.layers.",
@@ -59,7 +62,22 @@ def is_detr_sized(settings: ModelSettings) -> bool:
     return sizes == (DETR_WIDTH, 8, 2048, 4) and max(own.encoder_layers, own.decoder_layers) <= 6 and not own.from_peaks
 
 
-def load_pretrained(settings: ModelSettings, backbone: Backbone, detector: nn.Module | None = None) -> None:
+@torch.no_grad()
+def _start_gently(detector: EntityDecoder, view_temp: Iterable[nn.Module]) -> None:
+    """DETR's decoder is chaotic on a task that it has not learnt: a last bit of its input can move a box far.
+
+    So ViewTemp at first adds little to the features that DETR knows, and the boxes at first depend little on them.
+    Every entity starts with a box, since no gradient reaches PointTemp through one that has none.
+    """
+    last_layers = [detector.box[-1], detector.scores, *(mix.merge[-1] for mix in view_temp if type(mix) is ViewTemp)]
+    for layer in last_layers:
+        layer.get_parameter("weight").mul_(GENTLE_GAIN)
+    detector.scores.bias.copy_(torch.tensor([0.0, 1.0]))
+
+
+def load_pretrained(
+    settings: ModelSettings, backbone: Backbone, detector: nn.Module | None = None, view_temp: Iterable[nn.Module] = ()
+) -> None:
     """Fills the backbone; and the detector too, if it and the checkpoint are both DETR."""
     if (source := settings.backbone.weights) == "none":
         return
@@ -78,6 +96,7 @@ def load_pretrained(settings: ModelSettings, backbone: Backbone, detector: nn.Mo
             if re.match(pattern, name)
         }
         _fill(detector, names, weights, source)
+        _start_gently(detector, view_temp)
 
 
 def checksum(module: nn.Module) -> str:

@@ -13,8 +13,9 @@ from ..config import Config
 from ..errors import InputError, command
 from ..files import read_json, reading, require_format, write_json
 from ..manifest import Manifest
+from ..migrations import upgrade_settings
 
-FORMAT = 1
+FORMAT = 2
 RUNS = Path("runs")
 RECORD, METRICS, DECODING = "run.json", "metrics.jsonl", "decoding.json"
 BEST, LAST, CHECKPOINT = "best.safetensors", "last.safetensors", "checkpoint.safetensors"
@@ -27,6 +28,8 @@ def _versions() -> dict[str, str]:
 
 class RunRecord(BaseModel):
     format: int = FORMAT
+    first_format: int = FORMAT
+    """That of the release which started the run, and whose presets it keeps."""
     config: Config
     manifest: Manifest
     text_model: str | None
@@ -49,6 +52,9 @@ def read_run(run: Path) -> RunRecord:
     with reading(run / RECORD, "run record"):
         content = read_json(run / RECORD, "run record")
         require_format(content["format"], FORMAT, run)
+        if content["format"] == 1:
+            upgrade_settings(content["config"])
+            content |= {"format": FORMAT, "first_format": 1}
         return RunRecord.model_validate(content)
 
 

@@ -25,7 +25,7 @@ from .batches import TrainingBatches
 from .checkpoints import Progress, build_model, load_weights, read_progress
 from .loop import Trainer
 from .pretrained import checksum, load_pretrained
-from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
+from .run import CHECKPOINT, FORMAT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
 from .step import Objective
 
 DEFAULT_CACHE = Path("cache")
@@ -49,8 +49,10 @@ def _resolve(
     before = read_run(run) if (run / RECORD).exists() else None
     opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
     prepared = opened.index.config
-    config = load_config(source, overrides, before.config if before else prepared, prepared.prepare)
-    return opened, run, config, before if any(run.glob("[!.]*.safetensors")) else None
+    resumed = before if any(run.glob("[!.]*.safetensors")) else None
+    version_1 = resumed is not None and resumed.first_format == 1
+    config = load_config(source, overrides, before.config if before else prepared, prepared.prepare, version_1)
+    return opened, run, config, resumed
 
 
 def _check_cache(cache: Cache, config: Config) -> None:
@@ -143,7 +145,7 @@ def _objective(
     if weights:
         load_weights(model, weights)
     else:
-        load_pretrained(config.model, model.backbone, model.detector)
+        load_pretrained(config.model, model.backbone, model.detector, model.view_temp)
         if text:
             model.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
     triplets = torch.from_numpy(text.triplets) if text else None
@@ -169,6 +171,7 @@ def train(
         _check_resume(run, before, settings, origin)
     text, fingerprint = _inputs(opened, settings, before)
     record = RunRecord(
+        first_format=before.first_format if before else FORMAT,
         config=settings,
         manifest=opened.manifest,
         text_model=text.model if text else None,

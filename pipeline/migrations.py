@@ -1,0 +1,24 @@
+"""How the caches and runs of format version 1 read today."""
+
+from collections.abc import Iterable
+from typing import Any
+
+VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0}
+VERSION_1_PRESETS: dict[str, dict[str, Any]] = {}
+"""The values that have changed since. With them, the command that started a run still resumes it."""
+
+
+def upgrade_settings(settings: dict[str, Any]) -> None:
+    """The recipe stays as it was. `compile = false` was the default, and so makes way for today's."""
+    settings["train"]["max_layer_rate"] = 0.0
+    settings["machine"]["compile"] = settings["machine"]["compile"] or "auto"
+
+
+def version_1_optimiser_order(names: Iterable[str], backbone_rate: float, detector_rate: float) -> list[str]:
+    """Its checkpoints numbered the trained parameters, which were grouped by their learning rates."""
+    groups: dict[float, list[str]] = {}
+    for name in names:
+        is_new = name.startswith(("detector.scores", "detector.queries", "detector.peaks"))
+        rate = detector_rate if name.startswith(("backbone.", "detector.")) and not is_new else 1.0
+        groups.setdefault(backbone_rate if name.startswith("backbone.resnet") else rate, []).append(name)
+    return [name for group in groups.values() for name in group]
