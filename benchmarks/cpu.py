@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import baseline
 import cv2
 import numpy as np
+import torch
 from inputs import SMOL, full_size_takes, seconds
 
 from tritemp.pipeline.cache.clips import MomentReader
@@ -63,7 +64,10 @@ def main(folder: Path) -> None:
         on_one_core(lambda: [batches[i] for i in range(SAMPLES)]) / SAMPLES / 4,
     )
 
-    model, sentences = LanguageModel(SMOL), [text for kind in prompts(Cache(cache).manifest) for text in kind]
+    model, sentences = (
+        LanguageModel(SMOL, torch.device("cpu")),
+        [text for kind in prompts(Cache(cache).manifest) for text in kind],
+    )
     plain = seconds(lambda: baseline.embed_one_at_a_time(model.network, model.tokenizer, sentences))
     row(f"`embed-text`, {len(sentences)} sentences", plain, seconds(lambda: model.embed(sentences)))
 

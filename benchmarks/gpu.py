@@ -1,6 +1,6 @@
 """The GPU table of docs/speed.md, through `tritemp train`, on 8 cores and a full-size cache on disk.
 
-Everything is measured twice: as it runs by default, and compiled, starting from an empty compiler cache.
+By default it prints the headline rows, each as it comes, and stops within 8 minutes. It starts with nothing compiled.
 """
 
 import argparse
@@ -8,16 +8,18 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from inputs import RANDOM_WEIGHTS, one_block, seconds, training_cache
+from inputs import one_block, seconds, training_cache
 from safetensors.torch import load_file
 
 import tritemp
+from tritemp.model.settings import BackboneSettings
 from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.graphs import SceneId
@@ -25,113 +27,133 @@ from tritemp.pipeline.predict.saved import SavedModel
 from tritemp.pipeline.train.run import CHECKPOINT, read_metrics
 
 CORES, EPOCHS = 8, 60
+HEADLINE_TRAINING_S = 420
+"""The last minute is kept for the scene."""
 TOY_CACHE = ["prepare.frames.short_side=192", "prepare.points.anchors=64"]
-TOY_SIDES = "train.augment.short_sides=[160, 192]"
+TOY_SIDES, TOY_STEPS = "train.augment.short_sides=[160, 192]", 2
 
 
 @dataclass
 class Bench:
     cache: Path
     runs: Path
-    compiled: bool
+    weights: str
+    plain: bool
     toy: bool
+    deadline: float | None
 
     def train(self, name: str, preset: str, *overrides: str, steps: int | None = None) -> Path:
-        run, machine = self.runs / name, f"machine.compile={str(self.compiled).lower()}"
-        options = [f"--set={setting}" for setting in (RANDOM_WEIGHTS, machine, *overrides, *[TOY_SIDES] * self.toy)]
-        options += [f"--max-steps={min(steps, 6) if self.toy else steps}"] if steps else []
-        command = ["train", "--cache", self.cache, "--run", run, "--config", preset, *options]
-        subprocess.run([sys.executable, "-m", "tritemp", *command], check=True, stdout=sys.stderr)
-        return run
+        """A whole run would choose to compile. These short ones have to be told."""
+        common = f"model.backbone.weights={self.weights}", f"machine.compile={str(not self.plain).lower()}"
+        options = [f"--set={setting}" for setting in (*common, *overrides, *[TOY_SIDES] * self.toy)]
+        options += [f"--max-steps={min(steps, TOY_STEPS) if self.toy else steps}"] if steps else []
+        command = ["train", "--cache", self.cache, "--run", self.runs / name, "--config", preset, *options]
+        timeout = self.deadline and self.deadline - time.monotonic()
+        subprocess.run([sys.executable, "-m", "tritemp", *command], check=True, stdout=sys.stderr, timeout=timeout)
+        return self.runs / name
+
+    def rate(self, preset: str, *overrides: str, steps: int) -> str:
+        """Over the second half of the steps."""
+        run = self.train(preset, preset, *overrides, f"machine.log_every={steps // 2}", steps=steps)
+        last = read_metrics(run)[-1]
+        return f"{last['samples_per_s']:.0f} samples/s, {last['data_wait']:.1%} waiting for data"
 
     def two_epochs(self, preset: str) -> str:
         """The second epoch, with its validation and saving, stands for the other 58. The rest is start-up."""
-        total = seconds(lambda: self.train(preset, preset, "train.epochs=2"))
-        rows = read_metrics(self.runs / preset)
-        first, second = (row for row in rows if "val_macro_f1" in row)
-        epoch_s, settled = second["elapsed_s"] - first["elapsed_s"], rows[rows.index(first) + 1 :]
-        rate = statistics.harmonic_mean(row["samples_per_s"] for row in settled)
-        wait = statistics.mean(row["data_wait"] for row in settled)
-        return (
-            f"{rate:.0f} samples/s, {wait:.1%} waiting for data, {total - 2 * epoch_s:.0f} s of start-up, "
-            f"{(total + (EPOCHS - 2) * epoch_s) / 60:.0f} minutes for {EPOCHS} epochs"
-        )
-
-    def at_640(self) -> str:
-        last = read_metrics(
-            self.train("640", "paper", "train.augment.short_sides=[640]", "machine.log_every=200", steps=400)
-        )[-1]
-        return f"{last['samples_per_s']:.0f} samples/s, {last['data_wait']:.1%} waiting for data"
+        total = seconds(lambda: self.train(f"{preset}-epochs", preset, "train.epochs=2"))
+        first, second = (row for row in read_metrics(self.runs / f"{preset}-epochs") if "val_macro_f1" in row)
+        epoch_s = second["elapsed_s"] - first["elapsed_s"]
+        minutes = (total + (EPOCHS - 2) * epoch_s) / 60
+        return f"{minutes:.0f} minutes for {EPOCHS} epochs, with {total - 2 * epoch_s:.0f} s of start-up"
 
     def memory(self) -> str:
         last = read_metrics(self.train("800", "paper", "train.augment.short_sides=[800]", steps=10))[-1]
         return f"{last.get('peak_gpu_gib', float('nan')):.1f} GiB at short side 800"
 
     def gradients(self) -> str:
-        """With the weights held still, AdamW's first moments are a running mean of the gradients."""
-        still = "model.dropout=0", "train.learning_rate=1e-20", "train.augment.short_sides=[480, 544]"
-        plain = self.train("plain", "paper", *still, "machine.precision=fp32", "machine.compile=false", steps=10)
-        fast = self.train("still", "paper", *still, steps=10)
+        """After one step without clipping, AdamW's first moments are a tenth of the gradients."""
+        one_step = "model.dropout=0", "train.max_gradient_norm=1e9", "train.augment.short_sides=[480]"
+        exact = self.train("exact", "paper", *one_step, "machine.precision=fp32", "machine.compile=false", steps=1)
+        default = self.train("default", "paper", *one_step, steps=1)
         wanted, found = (
             torch.cat([t.flatten() for name, t in load_file(run / CHECKPOINT).items() if name.endswith("exp_avg")])
-            for run in (plain, fast)
+            for run in (exact, default)
         )
-        loss = read_metrics(fast)[-1]["loss"] / read_metrics(plain)[-1]["loss"] - 1
+        loss = read_metrics(default)[-1]["loss"] / read_metrics(exact)[-1]["loss"] - 1
         error = (found - wanted).double().norm() / wanted.double().norm()
         return f"{abs(loss):.2%} from float32's loss, and {error:.1%} from its gradients"
 
-    def model(self) -> Path:
-        return self.train("model", "paper", "machine.compile=false", steps=1)
+    def model(self) -> SavedModel:
+        """Any run of the paper's model will do."""
+        trained = next(self.runs.glob("paper/last.safetensors"), None)
+        run = trained.parent if trained else self.train("model", "paper", "machine.compile=false", steps=1)
+        return SavedModel(run, overrides=["machine.compile=false"] * self.plain)
 
     def evaluation(self) -> str:
-        saved = SavedModel(self.model())
+        saved, again = self.model(), self.model()
         saved.dense("val")  # The warm-up.
-        again = SavedModel(saved.folder)
-        again.network = saved.network
+        again.inference = saved.inference
         return f"{sum(saved.cache.takes('val').values()) / seconds(lambda: again.dense('val')):.0f} scenes/s"
 
     def scene(self) -> str:
-        predictor = tritemp.Predictor(self.model(), compile=self.compiled)
+        predictor = tritemp.Predictor(self.model(), compile=False if self.plain else "auto")
         reader = MomentReader(Cache(self.cache), predictor.views)
         moments = [reader[SceneId(4, scan)].decoded() for scan in range(16)]
         times = [seconds(partial(predictor.score, moment)) for moment in moments * 3]
         return f"{1000 * statistics.median(times[len(moments) :]):.1f} ms"
 
 
-MEASURES = {
-    **{preset: partial(Bench.two_epochs, preset=preset) for preset in ("paper", "fast", "frozen")},
-    "paper-640": Bench.at_640,
+HEADLINE = {
+    "paper": lambda bench: bench.rate("paper", "train.augment.short_sides=[640]", steps=300),
+    "fast": lambda bench: bench.rate("fast", steps=200),
     "memory": Bench.memory,
     "gradients": Bench.gradients,
-    "evaluation": Bench.evaluation,
     "scene": Bench.scene,
+}
+MEASURES = HEADLINE | {
+    "frozen": lambda bench: bench.rate("frozen", steps=400),
+    "evaluation": Bench.evaluation,
+    "paper-epochs": partial(Bench.two_epochs, preset="paper"),
+    "fast-epochs": partial(Bench.two_epochs, preset="fast"),
 }
 
 
-def main(folder: Path, arguments: argparse.Namespace) -> None:
+def main(folder: Path, arguments: argparse.Namespace) -> int:
+    """Returns the number of rows that failed."""
     block, toy = arguments.block or folder / "block", arguments.dry_run
+    names = list(MEASURES) if arguments.all else arguments.only or list(HEADLINE)
+    deadline = None if arguments.all or arguments.only else time.monotonic() + HEADLINE_TRAINING_S
     measurable = torch.cuda.is_available() or toy
     if (measurable or arguments.block) and not block.exists():
         one_block(block, TOY_CACHE * toy)
     if not measurable:
-        return print("There is no GPU here, so the GPU table is not measured.")
+        print("There is no GPU here, so the GPU table is not measured.")
+        return 0
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
-    cache = training_cache(block, folder / "cache", *(16, 16) * toy)
+    cache = training_cache(block, folder / "cache", arguments.weights, *(16, 16) * toy)
+    bench, failures = Bench(cache, folder / "runs", arguments.weights, arguments.plain, toy, deadline), 0
     print(f"{torch.cuda.get_device_name() if torch.cuda.is_available() else 'CPU'}, torch {torch.__version__}\n")
-    print("| Measure | Mode | Result |\n|---|---|---|")
-    for mode in arguments.modes:
-        bench = Bench(cache, folder / mode, mode == "compiled", toy)
-        for name in arguments.only:
-            if (name, mode) != ("evaluation", "compiled"):  # A split is never compiled: it is over too soon.
-                print(f"| {name} | {mode} | {MEASURES[name](bench)} |", flush=True)
+    print("| Measure | Result | Took |\n|---|---|---|", flush=True)
+    for name in names:
+        start = time.monotonic()
+        try:
+            result = MEASURES[name](bench)
+        except subprocess.SubprocessError as error:
+            result, failures = f"Failed ({type(error).__name__}); try --only {name}", failures + 1
+        print(f"| {name} | {result} | {time.monotonic() - start:.0f} s |", flush=True)
+    return failures
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
-    parser.add_argument("--modes", nargs="+", choices=(modes := ["default", "compiled"]), default=modes)
+    parser.add_argument("--only", nargs="+", choices=MEASURES, help="These rows, with no time limit.")
+    parser.add_argument("--all", action="store_true", help="Every row, with no time limit.")
+    parser.add_argument("--plain", action="store_true", help="Neither compiles nor replays.")
+    parser.add_argument(
+        "--weights", default=BackboneSettings().weights, help="Without the internet: a folder, or none."
+    )
     parser.add_argument("--block", type=Path, help="Keeps the 22 MB of input here. Only making it needs Open3D.")
     parser.add_argument("--dry-run", action="store_true", help="A toy size on any device. Its times mean nothing.")
     with TemporaryDirectory() as temporary:
-        main(Path(temporary), parser.parse_args())
+        sys.exit(main(Path(temporary), parser.parse_args()))

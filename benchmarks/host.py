@@ -8,10 +8,10 @@ from inputs import RANDOM_WEIGHTS, one_block, seconds, training_cache
 
 from tritemp.model.network import seeded_backbone
 from tritemp.pipeline.cache.clips import MomentReader
-from tritemp.pipeline.cache.loading import load
-from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.cache.loading import Loader
+from tritemp.pipeline.cache.reader import Cache, features_name
 from tritemp.pipeline.config import load_config
-from tritemp.pipeline.predict.inference import CHUNK_SCANS, SplitChunks
+from tritemp.pipeline.predict.splits import CHUNK_SCANS, SplitChunks
 from tritemp.pipeline.train.batches import TrainingBatches
 from tritemp.pipeline.train.pretrained import checksum
 
@@ -19,10 +19,10 @@ SAMPLES = 640
 
 
 def supply(job: str, items, size: int) -> None:
-    """Through a loader process and shared memory, with no scans kept in memory."""
-    loaded = load(items, range(SAMPLES // size + 1), 1, torch.device("cpu"))
-    next(loaded)
-    print(f"| {job} | {SAMPLES / seconds(lambda: sum(1 for _ in loaded)):.0f} a second |", flush=True)
+    """Through a loader process and its socket, with no scans kept in memory."""
+    with Loader(items, range(SAMPLES // size + 1), 1, torch.device("cpu")) as loader:
+        next(loaded := iter(loader))
+        print(f"| {job} | {SAMPLES / seconds(lambda: sum(1 for _ in loaded)):.0f} a second |", flush=True)
 
 
 def main(folder: Path) -> None:
@@ -30,8 +30,9 @@ def main(folder: Path) -> None:
     print("| Job | From one loader process |\n|---|---|")
     for preset in "paper", "fast", "frozen":
         config = load_config(preset, [RANDOM_WEIGHTS])
-        backbone = checksum(seeded_backbone(config.model)) if config.model.backbone.frozen else None
-        batches = TrainingBatches(MomentReader(cache, config.model.views, backbone), config)
+        frozen = config.model.backbone.frozen
+        features = features_name(checksum(seeded_backbone(config.model)), exact=False) if frozen else None
+        batches = TrainingBatches(MomentReader(cache, config.model.views, features), config)
         supply(f"`{preset}` samples", batches, config.train.batch)
     supply("Scenes to evaluate", SplitChunks(MomentReader(cache, config.model.views), "val", 3), CHUNK_SCANS)
 

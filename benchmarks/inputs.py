@@ -1,5 +1,6 @@
 """Benchmark input at the real size: 2048x1536 photos, and 600,000-point clouds of about 100,000 voxels."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -73,7 +74,10 @@ def full_size_takes(root: Path, scans: int, takes=(1,), seed: int = 7) -> Path:
 
 
 def repeat_cache(path: Path, takes: dict[int, int]) -> None:
-    """Turns a cache of one whole block into one with these `takes` and numbers of scans, by copying the block."""
+    """Turns a cache of one whole block into one with these `takes` and numbers of scans, by linking to the block.
+
+    Every read then comes from memory, as it does on a node that can hold the whole cache.
+    """
     index = Cache(path).index
     size = index.config.prepare.block_scans
     stages = [folder for folder in path.iterdir() if folder.is_dir() and folder.name != TEXT]
@@ -82,7 +86,7 @@ def repeat_cache(path: Path, takes: dict[int, int]) -> None:
         source = next(stage.glob("*_000000"))
         for name in names:
             if not (stage / name).exists():
-                shutil.copytree(source, stage / name)
+                shutil.copytree(source, stage / name, copy_function=os.link)
     index.plan = {stage: dict.fromkeys(names, next(iter(blocks.values()))) for stage, blocks in index.plan.items()}
     index.takes = {take: -(-scans // size) * size for take, scans in takes.items()}
     write_index(path, index)
@@ -109,10 +113,12 @@ def one_block(cache: Path, overrides=()) -> Path:
     return cache
 
 
-def training_cache(block: Path, cache: Path, train_scans: int = 4024, val_scans: int = 1332) -> Path:
+def training_cache(
+    block: Path, cache: Path, weights: str = "none", train_scans: int = 4024, val_scans: int = 1332
+) -> Path:
     """`one_block` with features and text, repeated on disk to the size of 4D-OR's training and validation splits."""
     shutil.copytree(block, cache)
-    cache_features(cache, "frozen", [RANDOM_WEIGHTS])
+    cache_features(cache, "frozen", [f"model.backbone.weights={weights}"])
     add_random_text(cache)
     repeat_cache(cache, {1: train_scans, 4: val_scans})
     return cache

@@ -95,7 +95,7 @@ class Bottleneck(nn.Module):
         y = rectify(*conv_norm(y, self.conv2, self.bn2))
         y, bias = conv_norm(y, self.conv3, self.bn3)
         shortcut, shortcut_bias = conv_norm(x, *self.downsample) if self.downsample else (x, None)
-        return rectify(y, bias if shortcut_bias is None else shortcut_bias + bias, shortcut)
+        return rectify(y, bias if bias is None or shortcut_bias is None else bias + shortcut_bias, shortcut)
 
 
 class ResNet(nn.Module):

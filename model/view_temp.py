@@ -59,7 +59,7 @@ class ViewTemp(nn.Module):
         for layer in self.narrow, *self.scales, *(attention.w_v for attention in self.attentions), self.merge[0]:
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-        self.scales.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.scales.to(memory_format=torch.channels_last)
 
     def per_frame(self, maps: Tensor) -> list[Tensor]:
         """Equation 1, which a frame's windows share."""

@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import cv2
@@ -160,8 +161,8 @@ class Loader(Generic[Item]):
         for number in range(self.count):
             self.workers.append(_Worker(self.items, self.order[number :: self.count], self.device.type == "cuda"))
         cv2.setNumThreads(threads)
-        choose_gpu = torch.cuda.set_device if self.device.type == "cuda" else None
-        self.receivers = ThreadPoolExecutor(max(1, self.count), initializer=choose_gpu, initargs=(self.device,))
+        choose_gpu = partial(torch.cuda.set_device, self.device) if self.device.type == "cuda" else None
+        self.receivers = ThreadPoolExecutor(max(1, self.count), initializer=choose_gpu)
         return self
 
     def _end_workers(self) -> None:

@@ -17,9 +17,9 @@ GOLDEN_RATIO = 0x61C8864680B583EB
 
 def _compiled(loop: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     try:
-        return numba.njit(nogil=True, cache=True)(loop)  # type: ignore[no-any-return]
+        return numba.njit(nogil=True, cache=True)(loop)
     except RuntimeError:  # In a read-only container there is nowhere to keep it.
-        return numba.njit(nogil=True)(loop)  # type: ignore[no-any-return]
+        return numba.njit(nogil=True)(loop)
 
 
 @_compiled
@@ -37,13 +37,13 @@ def sum_voxels(points_m: Array, colours: Array, reach_m: float, voxel_m: float) 
     bits = int(np.log2(3 * len(points_m) + 2))
     table, last_slot = np.zeros(1 << bits, np.int32), (1 << bits) - 1  # A hash table of row numbers, from 1.
     rows, used = np.full(len(points_m), -1, np.int32), 0
-    for point, key in enumerate(keys):
-        if key >= 0:
-            slot = (key * GOLDEN_RATIO >> 64 - bits) & last_slot
-            while table[slot] and keys[table[slot] - 1] != key:
+    for point, voxel in enumerate(keys):
+        if voxel >= 0:
+            slot = (voxel * GOLDEN_RATIO >> 64 - bits) & last_slot
+            while table[slot] and keys[table[slot] - 1] != voxel:
                 slot = (slot + 1) & last_slot
             if not table[slot]:
-                keys[used] = key
+                keys[used] = voxel
                 used += 1
                 table[slot] = used
             rows[point] = table[slot] - 1
@@ -92,6 +92,6 @@ def choose_farthest(axes_m: Array, starts: Array, lows_m: Array, highs_m: Array,
                     dx, dy, dz = xs[point] - x, ys[point] - y, zs[point] - z
                     nearest[point] = min(nearest[point], dx * dx + dy * dy + dz * dz)
                 largest[leaf] = nearest.max()
-        leaf = largest.argmax()
-        chosen[turn] = starts[leaf] + distances[starts[leaf] : starts[leaf + 1]].argmax()
+        farthest = largest.argmax()
+        chosen[turn] = starts[farthest] + distances[starts[farthest] : starts[farthest + 1]].argmax()
     return chosen

@@ -28,7 +28,8 @@ def voxelise(cloud: Cloud, voxel_m: float) -> Cloud:
     """The mean position and colour of each occupied voxel, in grid order. Drops NaN points and outliers."""
     from .point_loops import average_voxels, sum_voxels  # Numba is slow to import, and often not needed.
 
-    points_m, colours = np.require(cloud.points_m, np.float32, "CW"), np.require(cloud.colours, np.uint8, "CW")
+    points_m = np.require(cloud.points_m, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
+    colours = np.require(cloud.colours, np.uint8, ["C_CONTIGUOUS", "WRITEABLE"])
     keys, sums = sum_voxels(points_m, colours, REACH_M, voxel_m)
     if not len(keys):
         raise ValueError(f"it has no finite point within {REACH_M:.0f} m of the origin")

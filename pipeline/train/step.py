@@ -1,5 +1,6 @@
 """What a training step computes: the losses, and their gradients."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,11 +43,11 @@ class Gradients(NamedTuple):
     def attach(cls, model: nn.Module, device: torch.device) -> "Gradients":
         trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         sizes = [-(-parameter.numel() // ALIGNMENT) * ALIGNMENT for parameter in trained.values()]
-        whole, part_sizes = torch.zeros(sum(sizes), device=device), {}
+        whole = torch.zeros(sum(sizes), device=device)
+        part_sizes: Counter[str] = Counter()
         for (name, parameter), values in zip(trained.items(), whole.split(sizes)):
             parameter.grad = values.as_strided(parameter.shape, parameter.stride())
-            part = name.partition(".")[0]
-            part_sizes[part] = part_sizes.get(part, 0) + len(values)
+            part_sizes[name.partition(".")[0]] += len(values)
         return cls(whole, dict(zip(part_sizes, whole.split(list(part_sizes.values())))))
 
 
