@@ -1,5 +1,6 @@
 """ResNet-50, with its batch norm frozen and folded into the convolutions. Tensor names are torchvision's."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import onednn
 from .fusion import fusable
-from .half_precision import in_finer_precision, without_bf16
+from .half_precision import autocast_now, in_finer_precision, without_bf16
 from .settings import BackboneSettings
 
 BLOCKS = (3, 4, 6, 3)
@@ -33,15 +35,22 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
     return conv.to(memory_format=torch.channels_last)
 
 
+def _fold(conv: nn.Module, norm: nn.Module) -> tuple[Tensor, Tensor]:
+    """The kernel and bias of both in one. Scaling the kernel in place of the map halves the memory traffic."""
+    assert isinstance(conv, nn.Conv2d) and isinstance(norm, FrozenNorm)
+    if conv.bias is not None:  # See `Backbone.snapshot`.
+        return conv.weight, conv.bias
+    scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
+    return conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+
+
 def conv_norm(x: Tensor, conv: nn.Module, norm: nn.Module) -> tuple[Tensor, Tensor | None]:
     """The normalised convolution, and any bias that is still to be added to it.
 
-    Scaling the small kernel in place of the large map halves the backbone's memory traffic. A CPU adds the bias for
-    free. cuDNN does not, so there it is left for the pass that applies the ReLU.
+    A CPU adds the bias for free. cuDNN does not, so there it is left for the pass that applies the ReLU.
     """
-    assert isinstance(conv, nn.Conv2d) and isinstance(norm, FrozenNorm)
-    scale = norm.weight * (norm.running_var + 1e-5).rsqrt()
-    weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+    assert isinstance(conv, nn.Conv2d)
+    weight, bias = _fold(conv, norm)
     if adds_bias_for_free(x):
         return F.conv2d(x, weight, bias, conv.stride, conv.padding), None
     y = F.conv2d(x, weight, None, conv.stride, conv.padding)
@@ -81,6 +90,15 @@ def rectify(y: Tensor, bias: Tensor | None, shortcut: Tensor | None = None) -> T
     return rectified
 
 
+def conv_norm_relu(
+    x: Tensor, conv: nn.Conv2d, norm: FrozenNorm, shortcut: Tensor | None = None, shortcut_bias: Tensor | None = None
+) -> Tensor:
+    if not torch.is_grad_enabled() and onednn.takes(x):
+        return onednn.conv_relu(x, *_fold(conv, norm), conv, shortcut)
+    y, bias = conv_norm(x, conv, norm)
+    return rectify(y, bias if bias is None or shortcut_bias is None else bias + shortcut_bias, shortcut)
+
+
 class Bottleneck(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
@@ -91,11 +109,9 @@ class Bottleneck(nn.Module):
         self.downsample = nn.ModuleList([_conv(inputs, 4 * width, 1, stride), FrozenNorm(4 * width)] if widens else [])
 
     def forward(self, x: Tensor) -> Tensor:
-        y = rectify(*conv_norm(x, self.conv1, self.bn1))
-        y = rectify(*conv_norm(y, self.conv2, self.bn2))
-        y, bias = conv_norm(y, self.conv3, self.bn3)
-        shortcut, shortcut_bias = conv_norm(x, *self.downsample) if self.downsample else (x, None)
-        return rectify(y, bias if bias is None or shortcut_bias is None else bias + shortcut_bias, shortcut)
+        y = conv_norm_relu(conv_norm_relu(x, self.conv1, self.bn1), self.conv2, self.bn2)
+        shortcut = conv_norm(x, *self.downsample) if self.downsample else (x, None)
+        return conv_norm_relu(y, self.conv3, self.bn3, *shortcut)
 
 
 class ResNet(nn.Module):
@@ -115,7 +131,7 @@ class ResNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         with without_bf16(x.device):  # This one layer would cause more of the features' error than all the others.
             x, bias = conv_norm(x, self.conv1, self.bn1)
-        x = rectify(F.max_pool2d(x, 3, 2, 1), bias)
+        x = rectify(autocast_now(F.max_pool2d(x, 3, 2, 1)), bias)
         for stage in range(self.stages):
             x = self.get_submodule(f"layer{stage + 1}")(x)
         return x
@@ -140,6 +156,18 @@ class Backbone(nn.Module):
         self.register_buffer("std", 255 * torch.tensor([0.229, 0.224, 0.225]), persistent=False)
         if settings.frozen:
             self.requires_grad_(False)
+
+    @torch.no_grad()
+    def snapshot(self, dtype: torch.dtype) -> "Backbone":
+        """A copy for predicting. Its norms are folded in, and its blocks cast to `dtype`, once and for all."""
+        copy = deepcopy(self).requires_grad_(False)
+        convs = [module for module in copy.resnet.modules() if isinstance(module, nn.Conv2d)]
+        norms = [module for module in copy.resnet.modules() if isinstance(module, FrozenNorm)]
+        for conv, norm in zip(convs, norms, strict=True):
+            weight, bias = _fold(conv, norm)
+            conv.weight = nn.Parameter(weight if conv is copy.resnet.conv1 else weight.to(dtype), requires_grad=False)
+            conv.bias = nn.Parameter(bias, requires_grad=False)
+        return copy
 
     def forward(self, pictures: Tensor) -> Tensor:
         trained = [weight for weight in self.parameters() if weight.requires_grad]

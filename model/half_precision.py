@@ -21,9 +21,20 @@ def is_float16_quick(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
+def low_precision(device: torch.device) -> torch.dtype:
+    """The type of a backbone that does not learn."""
+    return torch.float16 if is_float16_quick(device) else torch.bfloat16
+
+
 def without_bf16(device: torch.device) -> AbstractContextManager[object]:
     """Within this, float32 takes the place of bf16. float16 stays."""
     return full_precision(device) if torch.get_autocast_dtype(device.type) == torch.bfloat16 else nullcontext()
+
+
+def autocast_now(x: Tensor) -> Tensor:
+    """As the next convolution would cast it."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 class _ScaledBackward(torch.autograd.Function):

@@ -1,21 +1,23 @@
 """Runs the network without gradients, on clips of the cache or on a stream."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...model.backbone import Backbone
+from ...model.half_precision import low_precision
 from ...model.network import TriTempOR
-from ...model.tensors import FrameWork, Moments
+from ...model.tensors import FrameWork, Moments, Outputs
 from ..allowance import reuse_freed_memory
 from ..compute.hardware import Hardware
-from ..compute.transfer import map_tensors
+from ..compute.transfer import Nest, map_tensors
 from .dense import DenseScene
 
 GPU_PICTURES = 16
 MIN_BF16_WIDTH = 128
-"""Below this width, ViewTemp's convolutions are quicker on a CPU in one float32 batch than frame by frame in bf16."""
+"""Below this width, a CPU gets through the head sooner in one float32 batch than scan by scan in bf16."""
 
 
 class Scores(NamedTuple):
@@ -25,6 +27,12 @@ class Scores(NamedTuple):
     boxes: Tensor
     has_box: Tensor
     scores: Tensor
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> "Scores":
+        found = outputs.detections
+        boxes, has_box = found.boxes[-1].clamp(0, 1), found.has_box[-1] > 0
+        return cls(found.presence[-1].sigmoid(), boxes, has_box, outputs.predicates.sigmoid().half())
 
     def by_name(self) -> dict[str, Tensor]:
         return {"presence": self.presence, "the boxes": self.boxes, "the predicates": self.scores}
@@ -42,7 +50,11 @@ class Frames(NamedTuple):
 
 
 def join_frames(*clips: Frames) -> Frames:
-    return map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *clips)
+    return clips[0] if len(clips) == 1 else map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *clips)
+
+
+def snapshot(backbone: Backbone, hardware: Hardware) -> Backbone:
+    return backbone.snapshot(low_precision(hardware.device) if hardware.bf16 else torch.float32)
 
 
 @torch.no_grad()
@@ -56,17 +68,24 @@ def encode_pictures(backbone: Backbone, pictures: Tensor, hardware: Hardware) ->
     return features if hardware.exact else features.half()
 
 
-class Inference:
-    """On a CPU, only single frames are worked on in bf16. Scores then do not depend on how scans are batched."""
+def _runs(clips: Nest, frames: int, length: int) -> list[Nest]:
+    """Every run of `length` frames in clips of so many `frames`."""
+    starts = range(frames - length + 1)
+    return [map_tensors(partial(Tensor.narrow, dim=1, start=start, length=length), clips) for start in starts]
 
-    def __init__(self, model: TriTempOR, hardware: Hardware) -> None:
-        self.model, self.hardware = model, hardware
+
+class Inference:
+    """A CPU works in bf16 on one frame or window at a time. Scores then do not depend on how scans are batched."""
+
+    def __init__(self, model: TriTempOR, hardware: Hardware, backbone: Backbone | None = None) -> None:
+        """`backbone` is a `snapshot` of the model's, if that has stopped learning."""
+        self.model, self.hardware, self.backbone = model, hardware, backbone or model.backbone
         if not hardware.is_gpu:
             reuse_freed_memory()
-        self.batched = hardware if hardware.is_gpu else hardware._replace(bf16=False)
-        self._announced = ""
         is_wide = model.settings.view_temp.width >= MIN_BF16_WIDTH
-        self.frame_by_frame = hardware.bf16 and not hardware.is_gpu and is_wide
+        self.one_by_one = hardware.bf16 and not hardware.is_gpu and is_wide
+        self.head = hardware if hardware.is_gpu or is_wide else hardware._replace(bf16=False)
+        self._announced = ""
 
     def announce(self, path: str) -> None:
         """Once, however many splits are predicted on it."""
@@ -77,24 +96,19 @@ class Inference:
     @torch.no_grad()
     def encode(self, moments: Moments) -> Frames:
         if moments.views.dtype == torch.uint8:
-            features = encode_pictures(self.model.backbone, moments.views.flatten(0, 2), self.hardware)
+            features = encode_pictures(self.backbone, moments.views.flatten(0, 2), self.hardware)
             moments = moments._replace(views=features.unflatten(0, moments.views.shape[:3]))
-        if not self.frame_by_frame:
-            return self._per_frame(moments, self.batched)
-        singles = map(Moments._make, zip(*(field.split(1, dim=1) for field in moments)))
-        frames = join_frames(*(self._per_frame(single, self.hardware) for single in singles))
-        return frames._replace(work=map_tensors(Tensor.float, frames.work))
-
-    def _per_frame(self, moments: Moments, hardware: Hardware) -> Frames:
-        with hardware.arithmetic(), hardware.autocast():
-            return Frames(moments, self.model.per_frame(moments))
+        with self.head.arithmetic(), self.head.autocast():
+            parts = _runs(moments, moments.views.shape[1], 1) if self.one_by_one else [moments]
+            return join_frames(*(Frames(part, self.model.per_frame(part)) for part in parts))
 
     @torch.no_grad()
     def score_frames(self, frames: Frames) -> Scores:
-        with self.batched.arithmetic(), self.batched.autocast():
-            found, predicates, _ = self.model(*frames)
-        boxes, has_box = found.boxes[-1].clamp(0, 1), found.has_box[-1] > 0
-        return Scores(found.presence[-1].sigmoid(), boxes, has_box, predicates.sigmoid().half())
+        """The windows of one clip."""
+        parts = _runs(frames, frames.moments.views.shape[1], self.model.window) if self.one_by_one else [frames]
+        with self.head.arithmetic(), self.head.autocast():
+            scores = [Scores.of(self.model(*part)) for part in parts]
+        return map_tensors(lambda *tensors: torch.cat(tensors), *scores)
 
     def score_clips(self, moments: Moments) -> Scores:
         return self.score_frames(self.encode(moments))

@@ -44,12 +44,13 @@ class SavedModel:
     def inference(self) -> "Inference":
         from ..compute.hardware import Hardware
         from ..train.checkpoints import build_model, load_weights
-        from .inference import Inference
+        from .inference import Inference, snapshot
 
         hardware = Hardware.find(self.machine.precision)
         model = build_model(self.record, self.parts)
         load_weights(model, self.weights)
-        return Inference(model.to(hardware.device).eval(), hardware)
+        model.to(hardware.device).eval()
+        return Inference(model, hardware, snapshot(model.backbone, hardware))
 
     @cached_property
     def cache(self) -> Cache:

@@ -14,7 +14,7 @@ from ..cache.reader import Cache, features_name, features_stage
 from ..compute.hardware import Hardware
 from ..compute.transfer import upload
 from ..config import load_config
-from ..predict.inference import encode_pictures
+from ..predict.inference import encode_pictures, snapshot
 from ..progress import progress_bar
 from ..sources.images import decode_photo
 from ..train.pretrained import checksum, load_pretrained
@@ -23,7 +23,7 @@ from ..train.pretrained import checksum, load_pretrained
 def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardware: Hardware) -> int:
     """Returns the number of frames that had to be encoded."""
     name = features_name(checksum(backbone), hardware.exact)
-    backbone = backbone.to(hardware.device)
+    backbone = snapshot(backbone.to(hardware.device), hardware)
     with writing(path):
         cache = Cache(path)
         cache.require(of_view(FRAMES, view) for view in views)
