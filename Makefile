@@ -53,6 +53,7 @@ test: lint
 
 bench: setup
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/whole_dataset.py
 	$(BIN)/python benchmarks/host.py

@@ -58,7 +58,7 @@ class TrainSettings(Settings):
     accumulate: PositiveInt = 1
     clip: PositiveInt = 1
     """Consecutive samples that are drawn together and share their frames."""
-    rare_share: Share = 0.0
+    rare_share: Share = 0.2
     """Scans with a predicate that occurs in less than this share of scans are repeated."""
     learning_rate: PositiveFloat = 5e-5
     detector_rate: NonNegativeFloat = 0.1
@@ -69,7 +69,7 @@ class TrainSettings(Settings):
     weight_decay: NonNegativeFloat = 1e-4
     max_gradient_norm: PositiveFloat = 0.1
     schedule: Literal["step", "cosine"] = "step"
-    warmup_steps: NonNegativeInt = 0
+    warmup_steps: NonNegativeInt = 100
     validate_every: PositiveInt = 1
     """In epochs."""
     augment: AugmentSettings = AugmentSettings()
@@ -152,9 +152,9 @@ def _read(source: str, version_1: bool) -> tuple[Config, dict[str, Any]]:
     preset = str(changes.pop("preset", "paper"))
     if preset not in PRESETS:
         raise InputError(f"{path}: there is no preset {preset!r}. {suggestion(preset, PRESETS)}")
-    base = Config() if preset == "paper" else _read(preset, version_1)[0]
+    defaults = override(Config(), VERSION_1_DEFAULTS) if version_1 else Config()
+    base = defaults if preset == "paper" else _read(preset, version_1)[0]
     if version_1:
-        base = override(base, VERSION_1_DEFAULTS)
         changes |= VERSION_1_PRESETS.get(source, {})
     return (override(base, changes, str(path)), {}) if source in PRESETS else (base, changes)
 

@@ -3,8 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
-VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0}
-VERSION_1_PRESETS: dict[str, dict[str, Any]] = {}
+VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0, "train.rare_share": 0.0, "train.warmup_steps": 0}
+VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
+    "demo": {"train.rare_share": 0.2, "train.warmup_steps": 100},
+    "frozen": {
+        "train.batch": 16,
+        "train.clip": 4,
+        "train.learning_rate": 1e-4,
+        "train.detector_rate": 0.1,
+        "train.schedule": "step",
+        "train.warmup_steps": 200,
+        "train.augment.short_sides": [480, 544, 608, 672],
+    },
+}
 """The values that have changed since. With them, the command that started a run still resumes it."""
 
 

@@ -65,7 +65,8 @@ def test_a_half_finished_run_of_version_1_resumes_with_the_command_that_started_
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_run_of_version_1_keeps_that_releases_preset(preset):
-    recipe = dict(leaves(load_config(preset, version_1=True).train.model_dump()))
+    Path("mine.toml").write_text(f'preset = "{preset}"')
+    recipe = dict(leaves(load_config("mine.toml", version_1=True).train.model_dump()))
     assert recipe.items() >= (RELEASED_RECIPES[preset] | {"max_layer_rate": 0}).items()
 
 

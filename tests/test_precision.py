@@ -4,6 +4,7 @@ import copy
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from networks import CPU, build, loss_and_gradients
@@ -15,7 +16,13 @@ from tritemp.model import backbone, half_precision
 from tritemp.model.point_temp import Point4DConvolution
 from tritemp.model.settings import BackboneSettings
 from tritemp.model.view_temp import SameSizeConv
+from tritemp.pipeline.cache.clips import MomentReader, stack
+from tritemp.pipeline.cache.reader import features_name
 from tritemp.pipeline.compute.hardware import Hardware
+from tritemp.pipeline.predict.saved import SavedModel
+from tritemp.pipeline.predict.splits import predict_split
+from tritemp.pipeline.predict.window import Window
+from tritemp.pipeline.train.pretrained import checksum
 
 
 @pytest.fixture(autouse=True)
@@ -114,3 +121,31 @@ def test_float32_reaches_features_validation_prediction_and_the_export(own_cache
     stored = {json.loads(path.read_text())["data_type"] for path in own_cache.glob("features_*/*/maps/zarr.json")}
     assert (types.seen == {torch.float32}) == ("float32" in stored) == (precision == "fp32")
     assert Path("predictions/predictions.json").exists()
+
+
+@torch.no_grad()
+def test_a_snapshot_with_fused_convolutions_gives_the_backbones_features(small_backbone):
+    network, pictures, _ = small_backbone
+    for name, values in network.resnet.named_buffers():
+        values.normal_(std=0.1) if name.endswith(("bias", "mean")) else values.uniform_(0.5, 1)
+    expected = network(pictures)
+    assert torch.equal(network.snapshot(torch.float32)(pictures), expected)
+    with torch.autocast("cpu"):
+        found = network.snapshot(torch.bfloat16)(pictures)
+        assert torch.equal(found, network(pictures))
+    assert 0 < distance(found, expected) < 0.02
+
+
+def test_a_wide_model_in_bf16_scores_a_stream_and_a_split_alike(run, monkeypatch):
+    monkeypatch.setattr("tritemp.pipeline.predict.inference.MIN_BF16_WIDTH", 0)
+    monkeypatch.setattr("tritemp.pipeline.compute.hardware.has_bf16", lambda _: True)
+    saved = SavedModel(run)
+    in_chunks, window = (
+        dict(predict_split(saved.inference, saved.cache, "val", saved.machine)),
+        Window(saved.inference, []),
+    )
+    features = features_name(checksum(saved.inference.model.backbone), exact=False)
+    reader = MomentReader(saved.cache, saved.config.model.views, features)
+    for scene, expected in in_chunks.items():
+        assert np.array_equal(window.push(stack([[reader[scene]]])).scores, expected.scores)
+    assert len(in_chunks) == 20 and saved.inference.one_by_one

@@ -98,9 +98,10 @@ class Inference:
         if moments.views.dtype == torch.uint8:
             features = encode_pictures(self.backbone, moments.views.flatten(0, 2), self.hardware)
             moments = moments._replace(views=features.unflatten(0, moments.views.shape[:3]))
+        parts = _runs(moments, moments.views.shape[1], 1) if self.one_by_one else [moments]
         with self.head.arithmetic(), self.head.autocast():
-            parts = _runs(moments, moments.views.shape[1], 1) if self.one_by_one else [moments]
-            return join_frames(*(Frames(part, self.model.per_frame(part)) for part in parts))
+            frames = [Frames(part, self.model.per_frame(part)) for part in parts]
+        return join_frames(*frames)
 
     @torch.no_grad()
     def score_frames(self, frames: Frames) -> Scores:
