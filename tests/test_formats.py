@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import TINY, assert_same_run, cli, edit_json, refusal, sets
+from support import TINY, assert_same_run, cli, edit_json, sets
 
 from tritemp.pipeline.cache.index import read_index
 from tritemp.pipeline.config import PRESETS, leaves, load_config
@@ -68,8 +68,3 @@ def test_a_run_of_version_1_keeps_that_releases_preset(preset):
     Path("mine.toml").write_text(f'preset = "{preset}"')
     recipe = dict(leaves(load_config("mine.toml", version_1=True).train.model_dump()))
     assert recipe.items() >= (RELEASED_RECIPES[preset] | {"max_layer_rate": 0}).items()
-
-
-def test_a_later_format_is_refused(own_cache):
-    edit_json(own_cache / "zarr.json", lambda group: group["attributes"].update(format=3))
-    assert "Upgrade tritemp" in refusal("train", "--cache", own_cache)

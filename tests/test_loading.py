@@ -106,7 +106,7 @@ def test_no_worker_outlives_its_job(cache, tmp_path, stop):
     while not read_metrics(tmp_path / "run"):
         assert job.poll() is None, job.communicate()[0]
         time.sleep(0.01)
-    workers = psutil.Process(job.pid).children()
+    workers = [child for child in psutil.Process(job.pid).children() if "train" in child.cmdline()]
     assert len(workers) == 2
     for process in [*workers, job] if stop == signal.SIGTERM else [job]:
         process.send_signal(stop)

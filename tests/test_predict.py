@@ -73,7 +73,7 @@ def test_an_export_predicts_raw_recordings_as_the_run_predicts_its_cache(run, ca
 
 def test_a_stream_equals_batch_prediction_and_encodes_each_frame_once(run, scans):
     predictor, frames = tritemp.Predictor(run), []
-    predictor.network.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
+    predictor.saved.inference.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
     streamed = [push(predictor, scan, time_s=scan.id.scan) for scan in scans]
     for ours, batch in zip(streamed, SavedModel(run).graphs("test").values(), strict=True):
         assert ours.relations == batch.relations and ours.scores == pytest.approx(batch.scores, abs=1e-3)

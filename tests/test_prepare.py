@@ -62,7 +62,7 @@ def test_the_size_of_blocks_does_not_change_what_they_hold(data, cache, tmp_path
 
 def test_the_cache_opens_with_plain_zarr(cache):
     group = zarr.open_group(cache, mode="r")
-    assert group.attrs["format"] == 1 and group["points/1_000008/anchors_m"].shape == (8, 64, 3)
+    assert group.attrs["format"] == 2 and group["points/1_000008/anchors_m"].shape == (8, 64, 3)
 
 
 def test_a_change_rebuilds_exactly_what_depends_on_it(own_data, own_cache):
@@ -210,8 +210,8 @@ def test_damage_stops_training_and_the_named_commands_mend_it(own_cache, cache, 
 
 
 def test_a_cache_from_a_later_release_is_refused(own_cache):
-    edit_json(own_cache / "zarr.json", lambda root: root["attributes"].update(format=2))
-    assert "format version 2" in refusal("train") and "format version 2" in refusal("prepare")
+    edit_json(own_cache / "zarr.json", lambda root: root["attributes"].update(format=3))
+    assert "format version 3" in refusal("train") and "format version 3" in refusal("prepare")
 
 
 rows = st.sampled_from([np.uint8, np.int16, np.float32]).flatmap(

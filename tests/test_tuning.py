@@ -101,6 +101,7 @@ def test_a_compiled_run_takes_the_plain_runs_steps_and_compiles_once_for_all_siz
     assert "Path: compiled" in capsys.readouterr().err
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="its C++ backend drops the roundings that Triton is given")
 def test_a_compiled_kernel_rounds_as_cudnns_bias_and_the_plain_additions_do():
     y, shortcut = (torch.randn(3, 5, 7, 256).bfloat16().movedim(-1, 1) for _ in range(2))
     bias = torch.randn(256).bfloat16()

@@ -57,7 +57,6 @@ class Predictor:
         self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), parts=parts)
         self.settings, self.views = self.saved.config.prepare, self.saved.config.model.views
         self.calibrate(self.saved.manifest.rig if cameras is None else cameras)
-        self.network = self.saved.inference.model
         self._window = Window(self.saved.inference, paths_to_try(compile, self.saved.inference.hardware, scans, scans))
         self.reset()
 

@@ -18,7 +18,7 @@ from ...model.view_temp import ViewTemp
 from ..errors import InputError, some
 
 IMAGENET = "timm/resnet50.a1_in1k"
-GENTLE_GAIN = 0.1
+GENTLE_GAIN, ATTENTION_GAIN = 0.1, 0.25
 _DETR_RESNET = "model.backbone.conv_encoder.model."
 _DETR_TRANSFORMER = {
     r"^(en|de)coder\.": r"model.\1coder.layers.",
@@ -66,9 +66,13 @@ def is_detr_sized(settings: ModelSettings) -> bool:
 def _start_gently(detector: EntityDecoder, view_temp: Iterable[nn.Module]) -> None:
     """DETR's decoder is chaotic on a task that it has not learnt: a last bit of its input can move a box far.
 
-    So ViewTemp at first adds little to the features that DETR knows, and the boxes at first depend little on them.
-    Every entity starts with a box, since no gradient reaches PointTemp through one that has none.
+    Its attention to the picture, with logits of up to 200, is softened. ViewTemp at first adds little to the features
+    that DETR knows, and the boxes depend little on them. Every entity starts with a box, since no gradient reaches
+    PointTemp through one that has none.
     """
+    for layer in detector.decoder:
+        for values in layer.get_submodule("encoder_attn.q_proj").parameters():
+            values.mul_(ATTENTION_GAIN)
     last_layers = [detector.box[-1], detector.scores, *(mix.merge[-1] for mix in view_temp if type(mix) is ViewTemp)]
     for layer in last_layers:
         layer.get_parameter("weight").mul_(GENTLE_GAIN)
