@@ -20,6 +20,7 @@ from tritemp.model import half_precision
 from tritemp.model.losses import Criterion, count
 from tritemp.model.network import TriTempOR
 from tritemp.model.tensors import Shape
+from tritemp.pipeline.allowance import reuse_freed_memory
 from tritemp.pipeline.cache.clips import MomentReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.config import load_config
@@ -75,6 +76,7 @@ def compare(model, criterion, batch, path: str, exact) -> tuple[float, float, fl
 
 
 def main(folder: Path, weights: Path | None) -> None:
+    reuse_freed_memory()
     write_real_takes(folder)
     with chdir(folder):
         prepare(Job.resolve(None), folder / "cache", workers=1, trust_geometry=True)
