@@ -46,13 +46,20 @@ class EntityDecoder(nn.Module):
         self.scores = nn.Linear(width, 2)
         self.peaks = Peaks(width, unique, own.staff_queries) if own.from_peaks else None
 
+    def encode(self, memory: Tensor, positions: Tensor) -> Tensor:
+        """DETR's first layer has attention logits of up to 180, where bf16 has steps of 1."""
+        for first in self.encoder[:1]:
+            with full_precision(memory.device):
+                memory = first(memory.float(), positions)
+        for layer in self.encoder[1:]:
+            memory = layer(memory, positions)
+        return memory
+
     def forward(self, maps: Tensor) -> tuple[Tensor, Detections]:
         """Maps [N, h, w, C] to entity embeddings [N, E, C] and detections."""
         count, height, width, channels = maps.shape
         positions = sine_positions(height, width, channels, maps.device)
-        memory = maps.flatten(1, 2)
-        for layer in self.encoder:
-            memory = layer(memory, positions)
+        memory = self.encode(maps.flatten(1, 2), positions)
         query_positions: Tensor = self.query_positions
         x, heat, start = self.queries.expand(count, -1, -1), None, maps.new_zeros(())
         if self.peaks is not None:
