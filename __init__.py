@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from .pipeline.train.start import train as train
 
 # PyTorch's threads spin for milliseconds while they wait for each other, which takes the core from the very thread that
-# they wait for if anything else is running. OpenMP reads this once, when PyTorch is imported.
+# they wait for if anything else is running. Fewer spins than these would slow an idle machine down.
+# OpenMP reads this once, when PyTorch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "450")
 
 _HOMES = {
     "InputError": ".pipeline.errors",

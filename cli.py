@@ -249,8 +249,8 @@ def report(
             raise typer.BadParameter("--labels goes with --predictions. A run is scored against its cache's labels.")
         saved = _saved(run, cache, overrides)
         print(write_report(evaluate_run(saved, _split(split), _rule(match)), out or saved.folder / "report"))
-    elif run or split or not (labels or cache):
-        raise typer.BadParameter("--predictions needs --labels or --cache, and takes neither --run nor --split.")
+    elif run or split or overrides or not (labels or cache):
+        raise typer.BadParameter("--predictions needs --labels or --cache, and takes no --run, --split or --set.")
     else:
         evaluation = evaluate_file(predictions, labels, load_manifest(manifest), _rule(match), cache)
         print(write_report(evaluation, out or Path("report")))

@@ -140,7 +140,9 @@ def override(config: Config, changes: dict[str, Any], origin: str = "--set") -> 
     except ValidationError as error:
         fault = error.errors()[0]
         given = "" if isinstance(fault["input"], dict) else f" = {fault['input']!r}"
-        raise InputError(f"{origin}: {'.'.join(map(str, fault['loc']))}{given}: {fault['msg']}.") from None
+        where = ".".join(map(str, fault["loc"]))
+        setting = next((key for key in known if f"{where}.".startswith(f"{key}.")), where)
+        raise InputError(f"{origin}: {setting}{given}: {fault['msg']}.") from None
 
 
 def _read(source: str, version_1: bool) -> tuple[Config, dict[str, Any]]:

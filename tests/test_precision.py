@@ -12,6 +12,7 @@ from support import TINY, cli, sets
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import tritemp
 from tritemp.model import backbone, half_precision
 from tritemp.model.point_temp import Point4DConvolution
 from tritemp.model.settings import BackboneSettings
@@ -134,6 +135,10 @@ def test_a_snapshot_with_fused_convolutions_gives_the_backbones_features(small_b
         found = network.snapshot(torch.bfloat16)(pictures)
         assert torch.equal(found, network(pictures))
     assert 0 < distance(found, expected) < 0.02
+
+
+def test_a_stream_can_be_asked_for_float32(run):
+    assert tritemp.Predictor(run, precision="fp32").saved.inference.hardware == Hardware(CPU, bf16=False, exact=True)
 
 
 def test_a_wide_model_in_bf16_scores_a_stream_and_a_split_alike(run, monkeypatch):

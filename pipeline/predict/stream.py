@@ -13,6 +13,7 @@ from ...model.network import Parts
 from ..allowance import allowed_cpus
 from ..cache.clips import Moment, stack
 from ..compute.tuning import MIN_CALLS_TO_REPLAY, paths_to_try
+from ..config import Precision
 from ..errors import InputError
 from ..graphs import SceneGraph
 from ..prepare.frames import encode_frame, frame_size
@@ -48,13 +49,15 @@ class Predictor:
         parts: Parts | None = None,
         compile: bool | Literal["auto"] = "auto",
         scans: int = MIN_CALLS_TO_REPLAY,
+        precision: Precision | None = None,
     ) -> None:
         """`model` is a run or an exported folder. `cameras` are calibration files by view; else the rig.
 
-        `compile` is as `machine.compile`, and `scans` is about how many moments will be pushed. The first moment waits
-        while a faster path is set up and checked.
+        `compile` and `precision` are as the `machine` settings, and `scans` is about how many moments will be pushed.
+        The first moment waits while a faster path is set up and checked.
         """
-        self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), parts=parts)
+        overrides = [f"machine.precision={precision}"] if precision else []
+        self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), None, parts, overrides)
         self.settings, self.views = self.saved.config.prepare, self.saved.config.model.views
         self.calibrate(self.saved.manifest.rig if cameras is None else cameras)
         self._window = Window(self.saved.inference, paths_to_try(compile, self.saved.inference.hardware, scans, scans))
