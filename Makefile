@@ -54,6 +54,8 @@ test: lint
 bench: setup
 	$(BIN)/python benchmarks/cpu.py
 	$(BIN)/python benchmarks/against_release.py
+	$(BIN)/python benchmarks/compiling.py
+	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/whole_dataset.py
 	$(BIN)/python benchmarks/host.py

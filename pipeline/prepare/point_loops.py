@@ -70,6 +70,45 @@ def average_voxels(sums: Array, rows: Array) -> tuple[Array, Array]:
 
 
 @_compiled
+def _split(axes_m: Array, rows: Array) -> int:
+    """Moves the points [3, N] that lie below the mean of the widest axis to the front. Returns their number."""
+    extents_m = np.zeros(3, axes_m.dtype)
+    for axis in range(3):
+        low_m = high_m = axes_m[axis, 0]
+        for value_m in axes_m[axis]:
+            low_m, high_m = min(low_m, value_m), max(high_m, value_m)
+        extents_m[axis] = high_m - low_m
+    widest_m = axes_m[extents_m.argmax()]
+    is_low = widest_m < widest_m.cumsum()[-1] / np.float32(len(rows))
+    middle, late = int(is_low.sum()), len(rows)
+    for early in range(middle):
+        if not is_low[early]:
+            late -= 1
+            while not is_low[late]:
+                late -= 1
+            rows[early], rows[late] = rows[late], rows[early]
+            for axis in range(3):
+                axes_m[axis, early], axes_m[axis, late] = axes_m[axis, late], axes_m[axis, early]
+    return middle
+
+
+@_compiled
+def sort_into_leaves(axes_m: Array, depth: int) -> tuple[Array, Array]:
+    """Sorts the points [3, N] in place into the leaves of a k-d tree. Returns their old rows, and the leaves' bounds.
+
+    Their order settles the first anchor and all ties. It must not change: blocks name each other's anchors by position.
+    """
+    rows, starts = np.arange(axes_m.shape[1]), [0, axes_m.shape[1]]
+    for _ in range(depth):
+        for leaf in range(len(starts) - 2, -1, -1):
+            start, end = starts[leaf], starts[leaf + 1]
+            middle = start + _split(axes_m[:, start:end], rows[start:end])
+            if start < middle < end:
+                starts.insert(leaf + 1, middle)
+    return rows, np.array(starts)
+
+
+@_compiled
 def choose_farthest(axes_m: Array, starts: Array, lows_m: Array, highs_m: Array, count: int) -> Array:
     """The first of the points [3, N], and then each time the one that is farthest from those chosen before.
 

@@ -36,32 +36,13 @@ def voxelise(cloud: Cloud, voxel_m: float) -> Cloud:
     return Cloud(*average_voxels(sums, np.argsort(keys)))
 
 
-def _leaves(axes_m: Array, rows: Array, depth: int) -> list[Array]:
-    """The rows in each leaf of a k-d tree over the points [3, N], which splits the widest axis at its mean.
-
-    Their order settles the first anchor and all ties. It must not change: blocks name each other's anchors by position.
-    """
-    if not depth:
-        return [rows]
-    points_m = axes_m.take(rows, 1)
-    widest_m = points_m[np.ptp(points_m, axis=1).argmax()]
-    is_low = widest_m < widest_m.cumsum()[-1] / len(rows)
-    middle = is_low.sum()
-    if middle in (0, len(rows)):
-        return [rows]
-    too_early, too_late = np.flatnonzero(~is_low[:middle]), middle + np.flatnonzero(is_low[middle:])[::-1]
-    rows[too_early], rows[too_late] = rows[too_late], rows[too_early]
-    return _leaves(axes_m, rows[:middle], depth - 1) + _leaves(axes_m, rows[middle:], depth - 1)
-
-
 def farthest_points(points_m: Array, count: int) -> Array:
     """Indices in the order of choice, so that the first half of them is a coarser sample. Repeats if too few."""
-    from .point_loops import choose_farthest
+    from .point_loops import choose_farthest, sort_into_leaves
 
     depth = max(1, min(7, int(np.log2(len(points_m))) - 4)) if len(points_m) > count else 0
-    leaves = _leaves(points_m.T.copy(), np.arange(len(points_m)), depth)
-    order, starts = np.concatenate(leaves), np.cumsum([0, *map(len, leaves)])
-    axes_m = points_m.T.take(order, 1)
+    axes_m = np.array(points_m.T, order="C")
+    order, starts = sort_into_leaves(axes_m, depth)
     lows_m, highs_m = (bound.reduceat(axes_m, starts[:-1], axis=1) for bound in (np.minimum, np.maximum))
     return np.resize(order[choose_farthest(axes_m, starts, lows_m, highs_m, min(count, len(order)))], count)
 

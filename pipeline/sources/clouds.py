@@ -5,12 +5,13 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+import lzf
 import numpy as np
-from pypcd4.pypcd4 import PointCloud
 
 from ..errors import InputError, Problems
 from ..files import reading
@@ -40,6 +41,21 @@ class Cloud(NamedTuple):
     """[N, 3] RGB, uint8."""
 
 
+def _read_header(file: BinaryIO) -> dict[str, list[str]]:
+    header = {}
+    for _ in range(64):
+        key, *values = file.readline(1024).decode("latin-1").split() or [""]
+        header[key] = values
+        if key == "DATA":
+            break
+    return header
+
+
+def _repeats(header: dict[str, list[str]]) -> list[int]:
+    """How many values each field has for one point."""
+    return [int(repeat) for repeat in header.get("COUNT", ["1"] * len(header["SIZE"]))]
+
+
 @dataclass(frozen=True)
 class CloudFile:
     path: Path
@@ -55,18 +71,13 @@ class CloudFile:
     def _header(self) -> tuple[int, str]:
         """The number of points and their encoding. Checks the length: Open3D reads a cut file without complaint."""
         with reading(self.path, "PCD"), self.path.open("rb") as file:
-            header: dict[str, list[str]] = {}
-            for _ in range(64):
-                key, *values = file.readline(1024).decode("latin-1").split() or [""]
-                header[key] = values
-                if key == "DATA":
-                    break
+            header = _read_header(file)
             form, count = "".join(header["DATA"]), int("".join(header["POINTS"]))
             if not 0 < count <= MAX_POINTS:
                 raise ValueError(f"it declares {count:,} points, and the limits are 1 and {MAX_POINTS:,}")
             if not {"rgb", "rgba"} & set(header["FIELDS"]):
                 raise ValueError("it has no rgb field")
-            repeats = [int(repeat) for repeat in header.get("COUNT", ["1"] * len(header["SIZE"]))]
+            repeats = _repeats(header)
             needed = count * sum(int(size) * repeat for size, repeat in zip(header["SIZE"], repeats))
             left = self.path.stat().st_size - file.tell()
             if form == "ascii":
@@ -87,13 +98,23 @@ class CloudFile:
         return Cloud(np.divide(positions, self.units_per_metre, dtype=np.float32), colours)
 
     def _decompress(self) -> tuple[Array, Array]:
-        """pypcd4 is five times quicker than Open3D at this encoding, which is 4D-OR's."""
-        with reading(self.path, "PCD"):
+        """4D-OR's encoding: LZF over one field after another. Open3D is several times slower at it."""
+        with reading(self.path, "PCD"), self.path.open("rb") as file:
+            header = _read_header(file)
+            packed, unpacked = struct.unpack("<II", file.read(8))
             try:
-                fields = PointCloud.from_path(self.path).pc_data
-            except (RuntimeError, TypeError):
-                raise ValueError("its data is damaged") from None
-            bgra = fields["rgb" if "rgb" in (fields.dtype.names or ()) else "rgba"].copy().view(np.uint8).reshape(-1, 4)
+                body = lzf.decompress(file.read(packed), unpacked)
+            except ValueError:
+                body = None
+            if body is None or len(body) != unpacked:
+                raise ValueError("its data is damaged")
+            count, kinds = int(header["POINTS"][0]), zip(header["TYPE"], header["SIZE"], _repeats(header))
+            types = [np.dtype((f"<{kind.lower()}{size}", (count * repeat,))) for kind, size, repeat in kinds]
+            starts = accumulate((kind.itemsize for kind in types), initial=0)
+            fields = {
+                name: np.frombuffer(body, kind, 1, at)[0] for name, kind, at in zip(header["FIELDS"], types, starts)
+            }
+            bgra = fields["rgb" if "rgb" in fields else "rgba"].view(np.uint8).reshape(count, 4)
             return np.column_stack([fields[axis] for axis in "xyz"]), np.column_stack([bgra[:, i] for i in (2, 1, 0)])
 
     def _parse(self, count: int) -> tuple[Array, Array]:
