@@ -13,8 +13,8 @@ def takes(x: Tensor) -> bool:
 
 def conv_relu(x: Tensor, weight: Tensor, bias: Tensor, conv: nn.Conv2d, shortcut: Tensor | None) -> Tensor:
     """Without gradients. `conv` gives the padding and stride."""
-    operator, relu = torch.ops.mkldnn._convolution_pointwise, ("relu", [], "")
+    operator = torch.ops.mkldnn._convolution_pointwise
     kernel = weight.to(x.dtype), bias.to(x.dtype), conv.padding, conv.stride, conv.dilation, conv.groups
     if shortcut is None:
-        return cast(Tensor, operator(x, *kernel, *relu))
-    return cast(Tensor, operator.binary(x, shortcut, *kernel, "add", 1, *relu))
+        return cast(Tensor, operator(x, *kernel, "relu", [], ""))
+    return cast(Tensor, operator.binary(x, shortcut, *kernel, "add", 1, "relu", [], ""))
