@@ -1,9 +1,13 @@
 """A convolution, a residual and a ReLU in one pass over a CPU's memory. PyTorch has no public name for this."""
 
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+
+_packed: WeakKeyDictionary[nn.Conv2d, Tensor] = WeakKeyDictionary()
+"""Kernels that no longer change, in the layout that oneDNN would otherwise copy them to on every call."""
 
 
 def takes(x: Tensor) -> bool:
@@ -12,9 +16,14 @@ def takes(x: Tensor) -> bool:
 
 
 def conv_relu(x: Tensor, weight: Tensor, bias: Tensor, conv: nn.Conv2d, shortcut: Tensor | None) -> Tensor:
-    """Without gradients. `conv` gives the padding and stride."""
-    operator = torch.ops.mkldnn._convolution_pointwise
-    kernel = weight.to(x.dtype), bias.to(x.dtype), conv.padding, conv.stride, conv.dilation, conv.groups
+    """Without gradients. `conv` gives the padding and stride. If `weight` is its own, that is taken to be final."""
+    geometry, operator = (
+        (conv.padding, conv.stride, conv.dilation, conv.groups),
+        torch.ops.mkldnn._convolution_pointwise,
+    )
+    if weight is conv.weight and conv not in _packed:
+        _packed[conv] = torch.ops.mkldnn._reorder_convolution_weight(weight.to(x.dtype), *geometry, x.shape)
+    kernel = _packed[conv] if conv in _packed else weight.to(x.dtype), bias.to(x.dtype), *geometry
     if shortcut is None:
         return cast(Tensor, operator(x, *kernel, "relu", [], ""))
     return cast(Tensor, operator.binary(x, shortcut, *kernel, "add", 1, "relu", [], ""))

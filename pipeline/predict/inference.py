@@ -10,6 +10,7 @@ from ...model.backbone import Backbone
 from ...model.half_precision import low_precision
 from ...model.network import TriTempOR
 from ...model.tensors import FrameWork, Moments, Outputs
+from ...model.view_temp import ViewTemp
 from ..allowance import reuse_freed_memory
 from ..compute.hardware import Hardware
 from ..compute.transfer import Nest, map_tensors
@@ -77,15 +78,21 @@ def _runs(clips: Nest, frames: int, length: int) -> list[Nest]:
 class Inference:
     """A CPU works in bf16 on one frame or window at a time. Scores then do not depend on how scans are batched."""
 
-    def __init__(self, model: TriTempOR, hardware: Hardware, backbone: Backbone | None = None) -> None:
-        """`backbone` is a `snapshot` of the model's, if that has stopped learning."""
-        self.model, self.hardware, self.backbone = model, hardware, backbone or model.backbone
+    def __init__(self, model: TriTempOR, hardware: Hardware) -> None:
+        self.model, self.hardware, self.backbone = model, hardware, model.backbone
         if not hardware.is_gpu:
             reuse_freed_memory()
         is_wide = model.settings.view_temp.width >= MIN_BF16_WIDTH
         self.one_by_one = hardware.bf16 and not hardware.is_gpu and is_wide
         self.head = hardware if hardware.is_gpu or is_wide else hardware._replace(bf16=False)
         self._announced = ""
+
+    def fix_weights(self) -> None:
+        """For a model that has stopped learning: its largest kernels are cast now, and not again for every scan."""
+        self.backbone = snapshot(self.model.backbone, self.hardware)
+        for mix in self.model.view_temp:
+            if self.head.bf16 and type(mix) is ViewTemp:
+                mix.to(torch.bfloat16)
 
     def announce(self, path: str) -> None:
         """Once, however many splits are predicted on it."""

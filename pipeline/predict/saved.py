@@ -44,13 +44,14 @@ class SavedModel:
     def inference(self) -> "Inference":
         from ..compute.hardware import Hardware
         from ..train.checkpoints import build_model, load_weights
-        from .inference import Inference, snapshot
+        from .inference import Inference
 
         hardware = Hardware.find(self.machine.precision)
         model = build_model(self.record, self.parts)
         load_weights(model, self.weights)
-        model.to(hardware.device).eval()
-        return Inference(model, hardware, snapshot(model.backbone, hardware))
+        inference = Inference(model.to(hardware.device).eval(), hardware)
+        inference.fix_weights()
+        return inference
 
     @cached_property
     def cache(self) -> Cache:

@@ -1,9 +1,11 @@
 """Voxel clouds, and the anchors and neighbourhoods that PointTemp convolves over."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+from pykdtree.kdtree import KDTree
+from threadpoolctl import ThreadpoolController
 
 from ..config import PointSettings
 from ..sources.cameras import Array, Camera
@@ -12,7 +14,6 @@ from ..sources.clouds import Cloud
 REACH_M = 30.0
 """Points further than this from the origin along any axis are outliers."""
 LEVELS = 4
-MIN_QUERIES_PER_THREAD = 500
 
 
 class Neighbourhoods(NamedTuple):
@@ -48,7 +49,13 @@ def farthest_points(points_m: Array, count: int) -> Array:
 
 
 def _tree(points_m: Array) -> Any:
-    return KDTree(points_m, leafsize=32, balanced_tree=False, compact_nodes=False)
+    return KDTree(points_m, leafsize=32)
+
+
+@cache
+def _openmp() -> Any:
+    """Left alone, each search would start a thread for every core of the machine."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 class _Searchable(NamedTuple):
@@ -66,9 +73,9 @@ class AnchorTracker:
 
     def _nearest(self, tree: Any, queries_m: Array, count: int) -> Array:
         """Indices [Q, count], nearest first; the farthest is repeated if the tree has too few."""
-        threads = max(1, min(self.threads, len(queries_m) // MIN_QUERIES_PER_THREAD))
-        found = tree.query(queries_m, k=min(count, tree.n), workers=threads)[1].reshape(len(queries_m), -1)
-        return np.pad(found, [(0, 0), (0, count - found.shape[1])], mode="edge")
+        with _openmp().limit(limits=self.threads):
+            found: Array = tree.query(queries_m, k=min(count, tree.n), sqr_dists=True)[1].reshape(len(queries_m), -1)
+        return found if count <= tree.n else np.pad(found, [(0, 0), (0, count - tree.n)], mode="edge")
 
     def push(self, voxels: Cloud) -> Neighbourhoods:
         settings, heights_m = self.settings, voxels.points_m[:, 1]
