@@ -25,6 +25,7 @@ def allowed_workers() -> int:
 def reuse_freed_memory() -> None:
     """Stops glibc from handing large arrays back to the kernel. Faulting them in again takes a sixth of the time."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        ctypes.CDLL(None).mallopt(top_pad, 2**26)  # The heaps of other threads heed only this.
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**28)
