@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes about five hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It takes about seven hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
@@ -20,6 +20,14 @@ tritemp cache-features
 
 tritemp train --run long "${recipe[@]}" --set train.epochs=18
 tritemp report --run long
+
+# The full-size model, with only its resolution, anchors and schedule scaled down.
+tritemp prepare --data room --cache frozen-cache --config frozen \
+    --set prepare.frames.short_side=288 --set prepare.points.anchors=1024
+tritemp embed-text --cache frozen-cache --model $stand_in
+tritemp cache-features --cache frozen-cache
+tritemp train --cache frozen-cache --run frozen --set train.epochs=10 --set train.validate_every=5
+tritemp report --run frozen
 
 if [ ! -d bare-cache ]; then
     cp -al room bare-room && rm -r bare-room/instance_labels
