@@ -17,10 +17,8 @@ def takes(x: Tensor) -> bool:
 
 def conv_relu(x: Tensor, weight: Tensor, bias: Tensor, conv: nn.Conv2d, shortcut: Tensor | None) -> Tensor:
     """Without gradients. `conv` gives the padding and stride. If `weight` is its own, that is taken to be final."""
-    geometry, operator = (
-        (conv.padding, conv.stride, conv.dilation, conv.groups),
-        torch.ops.mkldnn._convolution_pointwise,
-    )
+    operator = torch.ops.mkldnn._convolution_pointwise
+    geometry = conv.padding, conv.stride, conv.dilation, conv.groups
     if weight is conv.weight and conv not in _packed:
         _packed[conv] = torch.ops.mkldnn._reorder_convolution_weight(weight.to(x.dtype), *geometry, x.shape)
     kernel = _packed[conv] if conv in _packed else weight.to(x.dtype), bias.to(x.dtype), *geometry
