@@ -75,13 +75,17 @@ def simulate(
     width: Annotated[int, Option(min=64, max=4096, help="Of the photos, in pixels.")] = 512,
     depth: Annotated[bool, Option("--depth", help="Write the views' depth maps in place of clouds.")] = False,
     seed: Annotated[int, Option(min=0, help="Another seed gives other takes.")] = 0,
+    manifest: Annotated[
+        Path | None, Option(help="A copy of 4D-OR's manifest with other splits, which may list more takes.")
+    ] = None,
     workers: Workers = None,
 ) -> None:
     """Write simulated takes and labels in the 4D-OR layout."""
     from .pipeline.simulate import writer
 
     filming = writer.Filming(seed, width, tuple(view or (1, 6)), depth)
-    print(f"{folder} holds {writer.simulate(folder, scans, take or (), labels, filming, workers):,} simulated scans.")
+    written = writer.simulate(folder, scans, take or (), labels, filming, workers, manifest)
+    print(f"{folder} holds {written:,} simulated scans.")
 
 
 @app.command()

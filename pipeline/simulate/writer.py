@@ -15,7 +15,7 @@ from ..graphs import SceneId
 from ..manifest import SPLITS, Manifest, is_staff, load_manifest
 from ..sources.cameras import calibration_record
 from ..sources.clouds import Cloud, load_open3d
-from ..sources.dataset import SIMULATED_FILE
+from ..sources.dataset import MANIFEST_FILE, SIMULATED_FILE
 from ..sources.labels import LABEL_FILES, label_record, require_labels
 from ..sources.layouts import download
 from ..sources.poses import pose_record
@@ -100,6 +100,13 @@ def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
     return takes
 
 
+def _manifest(path: Path | None) -> Manifest:
+    manifest, own = load_manifest(path), load_manifest()
+    if (manifest.entities, manifest.vocabulary, manifest.rig) != (own.entities, own.vocabulary, own.rig):
+        raise InputError(f"{path}: the simulated room has 4D-OR's entities, predicates and rig. Change only [splits].")
+    return manifest
+
+
 def simulate(
     root: Path,
     scans: int = 160,
@@ -107,18 +114,20 @@ def simulate(
     labels: Path | None = None,
     filming: Filming | None = None,
     workers: int | None = None,
+    manifest_file: Path | None = None,
 ) -> int:
-    """Writes 4D-OR's takes, or those named. Takes in `labels` are acted out, and the rest follow a script of
+    """Writes the manifest's takes, or those named. Takes in `labels` are acted out, and the rest follow a script of
     `scans` seconds. Returns the number of scans."""
-    manifest, filming = load_manifest(), filming or Filming()
+    manifest, filming = _manifest(manifest_file), filming or Filming()
+    listed_takes = {take for split in manifest.splits.values() for take in split}
     acted = _acted(labels, manifest) if labels else {}
-    if unknown := {*takes, *acted} - manifest.scans.keys():
-        raise InputError(f"4D-OR has no take {min(unknown)}: its takes are 1 to {len(manifest.scans)}.")
+    if unknown := {*takes, *acted} - listed_takes:
+        raise InputError(f"{manifest.name} has no take {min(unknown)}: its takes are {sorted(listed_takes)}.")
     if unknown := set(filming.views) - manifest.rig.keys():
         raise InputError(f"The rig has no camera {min(unknown)}: its cameras are 1 to {len(manifest.rig)}.")
     cues = {
         take: acted.get(take) or write_script(scans, np.random.default_rng([filming.seed, take]))
-        for take in sorted(takes or manifest.scans)
+        for take in sorted(takes or listed_takes)
     }
     records = {
         take: [label_record(SceneId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
@@ -129,6 +138,8 @@ def simulate(
         if (root / SIMULATED_FILE).exists() and (root / SIMULATED_FILE).read_text() != notice:
             raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
         write_text(root / SIMULATED_FILE, notice)
+        if manifest_file:
+            write_text(root / MANIFEST_FILE, manifest_file.read_text())
         for folder in "labels", download.TRUE_INSTANCES:
             (root / folder).mkdir(exist_ok=True)
         for split in SPLITS:
