@@ -52,7 +52,7 @@ MachineOverrides = Annotated[
 Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
 Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
 MatchRule = Annotated[
-    Match | None, Option(help="How people are matched. [default: boxes if both sides have them, else best]")
+    Match | None, Option(help="How people are matched. [default: boxes for a run with true boxes, else best]")
 ]
 SplitName = Annotated[str | None, Option(help="train, val or test. [default: test if it has labels, else val]")]
 
@@ -137,7 +137,8 @@ def _stage_command(name: str, description: str, *stages: str) -> None:
         from .pipeline.prepare.stages import ALL_STAGES, prepare
 
         job = Job.resolve(cache, data, labels, manifest, config, overrides or ())
-        scans, built = prepare(job, cache, stages or ALL_STAGES, workers, scheduler, trust_geometry)
+        scans, built, sources = prepare(job, cache, stages or ALL_STAGES, workers, scheduler, trust_geometry)
+        print(*sources, sep="\n")
         print(f"{cache}: {scans:,} scans; " + (f"built {len(built):,} blocks." if built else "nothing to do."))
 
 
@@ -198,6 +199,13 @@ def _saved(run: Path | None, cache: Path | None, overrides: list[str] | None = N
     return SavedModel(run or default_run(cache), cache, overrides=overrides or ())
 
 
+def _own_or(folder: Path, elsewhere: str) -> Path:
+    """A run's own folder for an output, unless the user may only read it."""
+    from .pipeline.writing import can_write
+
+    return folder if can_write(folder) else Path(elsewhere)
+
+
 def _split(name: str | None) -> "Split | None":
     from .pipeline.manifest import parse_split
 
@@ -227,7 +235,8 @@ def predict(
         graphs = predict_recordings(saved, data, out := out or Path("predictions"), manifest, trust_geometry)
     else:
         chosen = _split(split) or ("test" if saved.cache.takes("test") else saved.default_split())
-        graphs = saved.predict(chosen, out := out or saved.predictions_folder(chosen))
+        out = out or _own_or(saved.predictions_folder(chosen), "predictions")
+        graphs = saved.predict(chosen, out)
     print(f"Wrote {len(graphs):,} scene graphs to {out}.")
 
 
@@ -252,7 +261,11 @@ def report(
         if labels:
             raise typer.BadParameter("--labels goes with --predictions. A run is scored against its cache's labels.")
         saved = _saved(run, cache, overrides)
-        print(write_report(evaluate_run(saved, _split(split), _rule(match)), out or saved.folder / "report"))
+        print(
+            write_report(
+                evaluate_run(saved, _split(split), _rule(match)), out or _own_or(saved.folder / "report", "report")
+            )
+        )
     elif run or split or overrides or not (labels or cache):
         raise typer.BadParameter("--predictions needs --labels or --cache, and takes no --run, --split or --set.")
     else:
@@ -339,6 +352,8 @@ def main() -> None:
         app()
     except InputError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Finished work is kept: give the job more, and run the same command again.")
     except OSError as error:
         kept = (
             " Finished work is kept: make room and run the same command again." if error.errno in (27, 28, 122) else ""

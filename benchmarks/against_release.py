@@ -22,7 +22,8 @@ def time_pushes(run: Path, take: Path) -> dict[str, float]:
     import tritemp
     from tritemp.pipeline.sources.clouds import CloudFile
 
-    predictor, pushes, networks = tritemp.Predictor(run), [], []
+    cameras = {view: take / f"camera{view:02d}.json" for view in (1, 6)}
+    predictor, pushes, networks = tritemp.Predictor(run, cameras), [], []
     score = predictor.score
 
     def timed_score(moment):

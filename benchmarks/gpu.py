@@ -91,12 +91,13 @@ class Bench:
 
     def evaluation(self) -> str:
         saved, again = self.model(), self.model()
-        saved.dense("val")  # The warm-up.
+        saved.predicted("val")  # The warm-up.
         again.inference = saved.inference
-        return f"{sum(saved.cache.takes('val').values()) / seconds(lambda: again.dense('val')):.0f} scenes/s"
+        return f"{sum(saved.cache.takes('val').values()) / seconds(lambda: again.predicted('val')):.0f} scenes/s"
 
     def scene(self) -> str:
-        predictor = tritemp.Predictor(self.model(), compile=False if self.plain else "auto")
+        saved = self.model()
+        predictor = tritemp.Predictor(saved, saved.manifest.rig, compile=False if self.plain else "auto")
         reader = MomentReader(Cache(self.cache), predictor.views)
         moments = [reader[SceneId(4, scan)].decoded() for scan in range(16)]
         times = [seconds(partial(predictor.score, moment)) for moment in moments * 3]

@@ -29,6 +29,8 @@ from tritemp.pipeline.prepare.stages import prepare
 from tritemp.pipeline.train.batches import TrainingBatches
 from tritemp.pipeline.train.checkpoints import load_weights
 from tritemp.pipeline.train.pretrained import load_pretrained
+from tritemp.pipeline.train.run import weights_of
+from tritemp.pipeline.train.weights import Weights
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from real_take import write_real_takes
@@ -58,8 +60,8 @@ def measure(model, criterion, batch, path: str, assignment=None):
         with torch.autocast("cpu", enabled=path != "float32"), torch.no_grad():
             boxes = model(batch.moments).detections.boxes[-1]
 
-        def choose(costs):
-            used.append(assign(costs) if assignment is None else assignment)
+        def choose(*costs):
+            used.append(assign(*costs) if assignment is None else assignment)
             return used[0]
 
         with mock.patch.object(criterion, "_assign", choose):
@@ -85,7 +87,7 @@ def main(folder: Path, weights: Path | None) -> None:
     torch.manual_seed(0)
     model = TriTempOR(config.model, Shape(unique=6, predicates=14, span=3, text_width=TEXT_WIDTH))
     if weights:
-        load_weights(model, weights)
+        load_weights(model, Weights(weights_of(weights) if weights.is_dir() else weights))
     else:
         load_pretrained(config.model, model.backbone, model.detector, model.view_temp)
     criterion, results = Criterion(config.loss, 6, 8, torch.randn(7, 14, 7, TEXT_WIDTH)), {"CPU": [], "GPU": []}

@@ -53,16 +53,37 @@ class Criterion(nn.Module):
         """[L, N, E, E, 2]: the score loss and the box loss that each query would have with each target."""
         present, has_box = targets.present[:, None].float(), targets.has_box[:, None].float()
         presence = focal(*torch.broadcast_tensors(found.presence[..., None], present))
-        located = focal(*torch.broadcast_tensors(found.has_box[..., None], has_box)) * present
+        located = focal(*torch.broadcast_tensors(found.has_box[..., None], has_box))
+        located = located * present * ~targets.box_unknown[:, None]
         predicted, true = found.boxes[..., None, :], targets.boxes[:, None]
         l1 = (centre_size(predicted) - centre_size(true)).abs().sum(dim=-1)
         box = (self.weights.l1 * l1 + self.weights.giou * (1 - giou(predicted, true))) * has_box
         return torch.stack([self.weights.score * (presence + located), box], dim=-1)
 
-    def _assign(self, costs: Tensor) -> Tensor:
-        """[L, N, E]: each query's target. Only the staff need matching."""
-        staff = self.matcher(costs[..., self.unique :, self.unique :]) + self.unique
-        return torch.cat([self.classes[: self.unique].expand(*staff.shape[:2], -1), staff], dim=-1)
+    def _relation_costs(self, logits: Tensor, targets: Targets) -> Tensor:
+        """[N, E, E, E, E]: the relation loss of queries q and r if they stood for targets t and u, as [q, t, r, u].
+
+        It counts only where a person has no box to be told apart by.
+        """
+        absent, held = (focal(logits, torch.full_like(logits, y)) for y in (0.0, 1.0))
+        by_label = absent.sum(dim=-1, keepdim=True) + F.pad(held - absent, (1, 0))
+        labels = (targets.predicates + 1).flatten(1)[:, None, None]
+        costs = by_label.take_along_dim(labels, dim=3).unflatten(3, logits.shape[1:3])
+        boxless = targets.present & ~targets.has_box & (self.classes == self.unique)
+        counted = targets.present[:, :, None] & targets.present[:, None] & (boxless[:, :, None] | boxless[:, None])
+        distinct = ~torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
+        weighted: Tensor = self.weights.relation * costs * (counted & distinct)[:, None, None]
+        return weighted.transpose(2, 3)
+
+    def _assign(self, costs: Tensor, relation_costs: Tensor) -> Tensor:
+        """[L, N, E]: each query's target. Only the staff need matching, and only the last layer has relations."""
+        staff, fixed = slice(self.unique, None), slice(self.unique)
+        either_way = relation_costs + relation_costs.permute(0, 3, 4, 1, 2)
+        with_fixed = either_way[:, staff, staff, fixed, fixed].diagonal(dim1=3, dim2=4).sum(dim=-1)
+        earlier = self.matcher(costs[:-1, :, staff, staff])
+        last = self.matcher(costs[-1, :, staff, staff] + with_fixed, relation_costs[:, staff, staff, staff, staff])
+        chosen = torch.cat([earlier, last[None]]) + self.unique
+        return torch.cat([self.classes[fixed].expand(*chosen.shape[:2], -1), chosen], dim=-1)
 
     def _heat_loss(self, heat: Tensor, targets: Targets) -> Tensor:
         """[N]: towards a narrow bump on the cell of each box's centre."""
@@ -74,14 +95,18 @@ class Criterion(nn.Module):
         )
         bumps = (down[..., None] * across[..., None, :] * targets.has_box[..., None, None]).movedim(1, -1)
         wanted = torch.cat([bumps[..., : self.unique], bumps[..., self.unique :].amax(-1, keepdim=True)], dim=-1)
-        return self.weights.score * focal(heat, wanted).sum(dim=(1, 2, 3))
+        unknown = targets.box_unknown
+        known = ~torch.cat([unknown[:, : self.unique], unknown[:, self.unique :].any(dim=1, keepdim=True)], dim=1)
+        return self.weights.score * (focal(heat, wanted) * known[:, None, None]).sum(dim=(1, 2, 3))
 
     def forward(self, outputs: Outputs, targets: Targets, counts: Tensor) -> Losses:
         """`counts` is `count` over the whole update, of which these targets may be a part."""
         entities, boxes, relations = counts.clamp(min=1)
-        found, labelled = outputs.detections, targets.present.any(dim=1)
+        found, labelled = outputs.detections, targets.labelled
         pairings = self._pairings(found, targets)
-        assigned = self._assign(pairings.detach().sum(dim=-1))
+        assigned = self._assign(
+            pairings.detach().sum(dim=-1), self._relation_costs(outputs.predicates.detach(), targets)
+        )
         chosen = pairings.take_along_dim(assigned[..., None, None], dim=3) * labelled[:, None, None, None]
         coord = chosen[..., 0].sum() / entities + chosen[..., 1].sum() / boxes
         if found.heat is not None:

@@ -22,6 +22,12 @@ class Matcher(nn.Module):
         self.register_buffer("orders", orders, persistent=False)
         self.register_buffer("incidence", F.one_hot(orders, size).flatten(1).float(), persistent=False)
 
-    def forward(self, costs: Tensor) -> Tensor:
-        """Costs [..., queries, targets] to each query's target [..., queries]."""
-        return self.orders[F.linear(costs.flatten(-2), self.incidence).argmin(dim=-1)]
+    def forward(self, costs: Tensor, joint_costs: Tensor | None = None) -> Tensor:
+        """Costs [..., queries, targets] to each query's target [..., queries].
+
+        `joint_costs` [..., queries, targets, queries, targets] are paid when two such choices are made together.
+        """
+        totals = F.linear(costs.flatten(-2), self.incidence)
+        if joint_costs is not None:
+            totals = totals + ((self.incidence @ joint_costs.flatten(-4, -3).flatten(-2)) * self.incidence).sum(dim=-1)
+        return self.orders[totals.argmin(dim=-1)]

@@ -47,13 +47,17 @@ class FrameWork(NamedTuple):
 
 class Targets(NamedTuple):
     present: Tensor
-    """[N, E] bool. All false for a scan without labels."""
+    """[N, E] bool"""
     has_box: Tensor
     """[N, E] bool"""
     boxes: Tensor
     """[N, E, 4]"""
     predicates: Tensor
     """[N, E, E] subject by object; -1 for none."""
+    box_unknown: Tensor
+    """[N, E] bool: no file gave the entity's box, so it may be in view without one."""
+    labelled: Tensor
+    """[N] bool. `present` is all false in a scan without labels, and in one that is labelled as empty."""
 
 
 class Detections(NamedTuple):

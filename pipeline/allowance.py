@@ -18,7 +18,9 @@ def allowed_cpus() -> int:
 def allowed_workers() -> int:
     from distributed.system import memory_limit
 
-    granted = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20
+    cpus = int(os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or allowed_cpus())
+    per_node, per_cpu = (int(os.environ.get(f"SLURM_MEM_PER_{unit}") or 0) * 2**20 for unit in ("NODE", "CPU"))
+    granted = per_node or per_cpu * cpus
     return max(1, min(allowed_cpus(), min(granted or 2**62, int(memory_limit())) // WORKER_BYTES))
 
 

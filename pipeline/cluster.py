@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from .allowance import allowed_workers
-from .errors import InputError
+from .errors import InputError, is_out_of_memory
 from .progress import progress_bar
 
 if TYPE_CHECKING:
@@ -47,6 +47,15 @@ def connect(workers: int, scheduler: str | None = None) -> Iterator["Client"]:
         yield stack.enter_context(client)
 
 
+def _attempt(work: Callable[[Task], Result], task: Task) -> Result:
+    try:
+        return work(task)
+    except Exception as error:
+        if is_out_of_memory(error):  # Each library has its own exception for it, and some do not survive the trip.
+            raise MemoryError from None
+        raise
+
+
 def run_tasks(
     work: Callable[[Task], Result],
     tasks: Sequence[Task],
@@ -64,14 +73,21 @@ def run_tasks(
         connect(min(workers or allowed_workers(), len(tasks)), scheduler) as client,
         progress_bar(title, "scan", total=sum(scans)) as bar,
     ):
-        futures = {client.submit(work, task, pure=False): number for number, task in enumerate(tasks)}
-        for future in as_completed(futures, loop=client.loop):
-            number = futures.pop(future)
-            try:
-                yield future.result()
-            except KilledWorker:
-                raise InputError(
-                    f"Every worker that took up {tasks[number]} died, most likely out of memory. "
-                    "Finished work is kept: run again with fewer --workers or more memory."
-                ) from None
-            bar.update(scans[number])
+        futures = {client.submit(_attempt, work, task, pure=False): number for number, task in enumerate(tasks)}
+        finished = as_completed(futures, loop=client.loop)
+        try:
+            for future in finished:
+                number = futures.pop(future)
+                try:
+                    yield future.result()
+                except (KilledWorker, MemoryError):
+                    raise InputError(
+                        f"The work on {tasks[number]} failed, most likely out of memory. "
+                        "Finished work is kept: run again with fewer --workers or more memory."
+                    ) from None
+                bar.update(scans[number])
+        finally:
+            # Whatever still waits for a task when the client closes would complain of it at length.
+            client.cancel(list(futures))
+            for _ in finished:
+                pass

@@ -62,8 +62,9 @@ class TrainSettings(Settings):
     """Scans with a predicate that occurs in less than this share of scans are repeated."""
     learning_rate: PositiveFloat = 5e-5
     detector_rate: NonNegativeFloat = 0.1
-    """The DETR transformer's learning rate, as a multiple of `learning_rate`."""
+    """The learning rate of a pretrained detector, as a multiple of `learning_rate`."""
     backbone_rate: NonNegativeFloat = 0.01
+    """That of a pretrained backbone."""
     max_layer_rate: NonNegativeFloat = 0.25
     """The most that a new layer's learning rate times its number of inputs may be. Zero is no limit."""
     weight_decay: NonNegativeFloat = 1e-4
@@ -162,7 +163,7 @@ def _read(source: str, version_1: bool) -> tuple[Config, dict[str, Any]]:
 
 
 def load_config(
-    source: str | Path | None = None,
+    source: str | Path | Config | None = None,
     overrides: Sequence[str] = (),
     remembered: Config | None = None,
     prepared: PrepareSettings | None = None,
@@ -173,6 +174,8 @@ def load_config(
     `prepared` is what a cache holds. It takes the place of the preset's values, but not of the user's own.
     With `version_1`, the presets are those of the first release.
     """
+    if isinstance(source, Config):
+        source, remembered, prepared = None, source, None
     config, changes = (remembered or Config(), {}) if source is None else _read(str(source), version_1)
     if prepared:
         config = config.model_copy(update={"prepare": prepared})

@@ -67,6 +67,13 @@ def first_line(error: object) -> str:
     return str(error).strip().partition("\n")[0][:300].rstrip(".")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Going by the words of PyTorch, OpenCV, Open3D and the C library."""
+    said = f"{type(error).__name__} {error}".lower()
+    phrases = "memoryerror", "allocate memory", "out of memory", "insufficient memory", "bad_alloc"
+    return any(phrase in said for phrase in phrases)
+
+
 def warn(*messages: str) -> None:
     for message in messages:
         logging.getLogger("tritemp").warning("Warning: %s", message)

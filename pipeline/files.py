@@ -5,13 +5,12 @@ import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from .errors import InputError
@@ -31,6 +30,8 @@ def reading(path: Path, kind: str, max_bytes: int = MAX_FILE_BYTES) -> Iterator[
             raise ValueError(f"it is larger than the limit of {max_bytes >> 20} MiB" if size else "it is empty")
         yield
     except FileNotFoundError:
+        if not path.parent.exists():  # The same words for each of its files, so that they are said once.
+            raise InputError(f"{path.parent}: the folder is missing. Restore it, or correct the path.") from None
         raise InputError(f"{path}: the {kind} is missing.") from None
     except ValidationError as error:
         fault = error.errors()[0]
@@ -63,7 +64,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a name to write to. It becomes `path` only once it is whole and on disk."""
     partial = path.with_name(f"{PARTIAL}{uuid4().hex[:8]}-{path.name}")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        if partial.stat().st_mode != mode:  # safetensors ignores the umask.
+            partial.chmod(mode)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)
@@ -83,30 +88,6 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 def digest(*values: Any) -> str:
     """A short hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextmanager
-def owning(folder: Path, kind: str, writes: Sequence[str] = ()) -> Iterator[None]:
-    """Makes this command the only writer of a folder that is new, empty, or ours and of this kind.
-
-    A command that lists what it `writes` may share any folder in which those names are free.
-    """
-    marker = folder / f".tritemp-{kind}"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
-    others = [folder / name for name in writes] or folder.glob("[!.]*")
-    if not marker.exists() and (taken := next((path for path in others if path.exists()), None)):
-        raise InputError(f"{folder} is not a tritemp {kind} folder, and holds {taken.name}. Name a new or empty one.")
-    folder.mkdir(parents=True, exist_ok=True)
-    marker.touch()
-    try:
-        held = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another tritemp command is writing {folder}. Wait for it to end.") from None
-    with held:
-        for leftover in folder.glob(f"{PARTIAL}*"):
-            leftover.unlink()
-        yield
 
 
 def require_format(found: object, newest: int, path: Path) -> None:

@@ -1,6 +1,7 @@
 """A dataset's splits, vocabulary, phrases and rig."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -52,6 +53,8 @@ class Manifest(Settings):
     terms: str = "Not stated."
     simulated: bool = False
     units_per_metre: PositiveFloat
+    interval_s: PositiveFloat = 1.0
+    """From one scan to the next."""
     patient: str | None = None
     splits: dict[Split, tuple[int, ...]]
     scans: dict[int, int] = Field(default_factory=dict)
@@ -62,8 +65,8 @@ class Manifest(Settings):
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
-        takes = [take for split in self.splits.values() for take in split]
-        if repeated := sorted({take for take in takes if takes.count(take) > 1}):
+        takes = Counter(take for split in self.splits.values() for take in split)
+        if repeated := sorted(take for take, count in takes.items() if count > 1):
             raise ValueError(f"takes {repeated} are listed more than once in the splits")
         if "none" in self.predicates or STAFF in map(class_of, self.entities):
             raise ValueError(f"'none' and '{STAFF}_N' are reserved names")
@@ -83,6 +86,11 @@ class Manifest(Settings):
     def slot_names(self, staff: int) -> list[str]:
         """Names along the entity axis: the classes that occur once, then `staff` people."""
         return [*self.entities, *map(staff_name, range(staff))]
+
+    @property
+    def own_rig(self) -> dict[int, Camera]:
+        """A rig that users wrote for their room stands in for calibration files. 4D-OR's is no guide to any take."""
+        return {} if self.name == "4D-OR" else dict(self.rig)
 
     def split_of(self, take: int) -> Split | None:
         return next((split for split, takes in self.splits.items() if take in takes), None)

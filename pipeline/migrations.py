@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from .manifest import Manifest
+from .provenance import History, SeenTake
+
 VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0, "train.rare_share": 0.0, "train.warmup_steps": 0}
 VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
     "demo": {"train.rare_share": 0.2, "train.warmup_steps": 100},
@@ -23,6 +26,14 @@ def upgrade_settings(settings: dict[str, Any]) -> None:
     """The recipe stays as it was. `compile = false` was the default, and so makes way for today's."""
     settings["train"]["max_layer_rate"] = 0.0
     settings["machine"]["compile"] = settings["machine"]["compile"] or "auto"
+
+
+def version_1_history(manifest: Manifest, inherited: History) -> History:
+    """It knew takes by their numbers."""
+    trained = [SeenTake(take=take, use="trained") for take in manifest.splits.get("train", ())]
+    return inherited.with_takes(
+        [*trained, *(SeenTake(take=t, use="validated") for t in manifest.splits.get("val", ()))]
+    )
 
 
 def version_1_optimiser_order(names: Iterable[str], backbone_rate: float, detector_rate: float) -> list[str]:

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,12 +17,14 @@ from safetensors.torch import load_file
 
 from tritemp.cli import main
 from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.manifest import load_manifest
 from tritemp.pipeline.train.run import read_metrics
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 REAL_LABELS = SHARED / "labels" / "relationships_validation.json"
 TINY = Path(__file__).with_name("tiny.toml")
+RIG = load_manifest().rig
 TRITEMP = [sys.executable, "-m", "tritemp"]
 needs_real_files = pytest.mark.skipif(not SHARED.is_dir(), reason="the real 4D-OR sample files are not here")
 
@@ -65,6 +69,23 @@ def sets(*overrides):
 
 def take_folder(data, take):
     return data / f"export_holistic_take{take}_processed"
+
+
+def prepare(data, *options, cache="cache"):
+    return "prepare", "--data", data, "--cache", cache, "--config", TINY, "--workers", 1, *options
+
+
+def write_manifest(path, splits, *lines):
+    """4D-OR's, with these splits and further top-level lines."""
+    text = re.sub(r"(?s)\[splits\].*?\n\n", f"[splits]\n{splits}\n\n", (ROOT / "data_manifests/4d-or.toml").read_text())
+    Path(path).write_text("\n".join([*lines, text]))
+    return path
+
+
+def keep_takes(data, *takes):
+    for folder in set(data.glob("export_*")) - {take_folder(data, take) for take in takes}:
+        shutil.rmtree(folder)
+    return data
 
 
 def edit_json(path, change):

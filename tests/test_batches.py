@@ -6,12 +6,13 @@ import simplejpeg
 import torch
 from support import TINY
 
-from tritemp.pipeline.cache.clips import MomentReader, leading_to, to_targets
+from tritemp.pipeline.cache.clips import MomentReader, to_targets
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.targets import to_arrays
 from tritemp.pipeline.config import load_config
 from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
 from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.timing import EVEN
 from tritemp.pipeline.train.augment import Augmentation
 from tritemp.pipeline.train.batches import TrainingBatches, repeats
 
@@ -24,8 +25,8 @@ def reader(cache):
 
 
 def test_a_window_holds_the_present_and_the_past_of_one_take():
-    assert leading_to(SceneId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
-    assert leading_to(SceneId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
+    assert EVEN.leading_to(SceneId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
+    assert EVEN.leading_to(SceneId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
 
 
 def test_a_batch_holds_its_scans_own_windows_and_labels(reader):
@@ -34,7 +35,7 @@ def test_a_batch_holds_its_scans_own_windows_and_labels(reader):
         (batch,) = batches[step]
         for sample, scene in enumerate(batches.scenes(step)):
             window = batch.moments.anchors_m[sample // 2, sample % 2 :][:3]
-            assert np.array_equal(window, [reader[earlier].anchors_m for earlier in leading_to(scene, 3)])
+            assert np.array_equal(window, [reader[earlier].anchors_m for earlier in EVEN.leading_to(scene, 3)])
             assert batch.targets.present[sample].sum() == len(reader.cache.graphs("train")[scene].entities)
 
 

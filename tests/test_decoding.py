@@ -74,4 +74,7 @@ def test_the_event_log_has_a_row_for_each_unbroken_run():
     graphs = decode(
         takes(lambda scan: scene(6 + scan % 2, Sawing=0.75 * (is_sawing(scan) or scan == 59))), Decoding(), MANIFEST
     )
-    assert event_log(graphs, 8).to_numpy().tolist() == [[*SAWING, 20, 40, 0.75], [*SAWING, 59, 60, 0.75]]
+    assert event_log({s: g for s, g in graphs.items() if s.take == 8}).to_numpy().tolist() == [
+        [*SAWING, 20, 40, 0.75],
+        [*SAWING, 59, 60, 0.75],
+    ]

@@ -1,7 +1,7 @@
 """Each of the paper's equations and operations against a slow, literal version of it."""
 
 import math
-from itertools import product
+from itertools import permutations, product
 
 import pytest
 import torch
@@ -161,7 +161,8 @@ def loss_case():
     present = torch.tensor([[1, 1, 1, 1, 0], [0, 1, 1, 0, 0]]).bool()
     has_box = present & torch.tensor([1, 0, 1, 1, 1]).bool()
     related = present[:, :, None] & present[:, None] & ~torch.eye(5, dtype=torch.bool)
-    targets = Targets(present, has_box, random_boxes(2, 5), torch.where(related, torch.randint(-1, 4, (2, 5, 5)), -1))
+    predicates = torch.where(related, torch.randint(-1, 4, (2, 5, 5)), -1)
+    targets = Targets(present, has_box, random_boxes(2, 5), predicates, present & False, torch.tensor([True, True]))
     found = Detections(torch.randn(2, 2, 5), torch.randn(2, 2, 5), random_boxes(2, 2, 5), None)
     return Outputs(found, torch.randn(2, 5, 5, 4), torch.randn(2, 5, 5, 6)), targets, torch.randn(3, 4, 3, 6)
 
@@ -195,11 +196,38 @@ def test_the_losses_are_equations_4_and_5():
     same(torch.stack(losses), [coord + 1 * relation + 0.1 * text, coord, relation, text])
 
 
-def test_renumbering_the_staff_does_not_change_the_loss():
-    (outputs, targets, triplets), order = loss_case(), [0, 1, 4, 2, 3]
-    renumbered = Targets(*(x[:, order] for x in targets[:3]), targets.predicates[:, order][:, :, order])
+@pytest.mark.parametrize("boxed", [[1, 0, 1, 1, 1], [1, 0, 1, 0, 0], [1, 0, 0, 0, 0]])
+def test_renumbering_the_staff_does_not_change_the_loss(boxed):
+    outputs, targets, triplets = loss_case()
+    predicates = torch.randint(-1, 4, (2, 5, 5)).masked_fill(torch.eye(5, dtype=torch.bool), -1)
+    has_box = torch.tensor([boxed, boxed]).bool()
+    targets = targets._replace(present=has_box | True, has_box=has_box, predicates=predicates)
     criterion = Criterion(LossSettings(), 2, 3, triplets)
-    same(*(torch.stack(criterion(outputs, either, count(either))) for either in (targets, renumbered)))
+    for order in ([0, 1, *staff] for staff in permutations((2, 3, 4))):
+        renumbered = Targets(*(x[:, order] for x in targets[:3]), predicates[:, order][:, :, order], *targets[4:])
+        same(*(torch.stack(criterion(outputs, either, count(either))) for either in (targets, renumbered)))
+
+
+def test_people_without_boxes_are_told_apart_by_what_they_do_to_each_other():
+    outputs, targets, _ = loss_case()
+    predicates = torch.full((2, 5, 5), -1)
+    predicates[:, 2, 3], predicates[:, 3, 4] = 1, 2
+    targets = targets._replace(present=targets.present | True, has_box=targets.has_box & False, predicates=predicates)
+    order = [0, 1, 4, 2, 3]
+    perfect = 20.0 * (predicates[:, order][:, :, order, None] == torch.arange(4)) - 10
+    assert (
+        Criterion(LossSettings(), 2, 3, None)(outputs._replace(predicates=perfect), targets, count(targets))[2] < 1e-6
+    )
+
+
+@torch.enable_grad()
+def test_a_box_that_no_file_gave_is_not_learnt_as_being_out_of_view():
+    outputs, targets, _ = loss_case()
+    logits = outputs.detections.has_box.requires_grad_()
+    for unknown in False, True:
+        own = targets._replace(box_unknown=targets.present & ~targets.has_box & unknown)
+        loss = Criterion(LossSettings(), 2, 3, None)(outputs, own, count(own)).total
+        assert torch.autograd.grad(loss, logits)[0][..., 1].any() != unknown
 
 
 def test_a_batch_without_relations_has_a_finite_loss_and_one_without_labels_has_none():
@@ -210,4 +238,5 @@ def test_a_batch_without_relations_has_a_finite_loss_and_one_without_labels_has_
     )
     assert 0 < criterion(outputs, unrelated, count(unrelated)).relation < 100
     unlabelled = unrelated._replace(present=targets.present & False, has_box=targets.has_box & False)
-    assert criterion(outputs, unlabelled, count(unlabelled)).total == 0
+    assert criterion(outputs, unlabelled, count(unlabelled)).total > 0, "an empty room teaches that nobody is there"
+    assert criterion(outputs, unlabelled._replace(labelled=~targets.labelled), count(unlabelled)).total == 0

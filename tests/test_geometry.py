@@ -8,7 +8,7 @@ from support import SHARED, needs_real_files
 from tritemp.pipeline.config import PointSettings
 from tritemp.pipeline.manifest import load_manifest
 from tritemp.pipeline.prepare.points import AnchorTracker, farthest_points, project_anchors, voxelise
-from tritemp.pipeline.prepare.targets import bounds, is_embodied, without_strays
+from tritemp.pipeline.prepare.targets import bounds, embodied, without_strays
 from tritemp.pipeline.sources.cameras import read_camera
 from tritemp.pipeline.sources.clouds import Cloud
 from tritemp.pipeline.sources.poses import read_poses
@@ -138,8 +138,8 @@ def test_stray_labels_do_not_stretch_a_box(seed):
 def test_a_pose_left_behind_on_an_empty_floor_is_not_a_person():
     rng = np.random.default_rng(0)
     joints_m, floor = np.linspace((0, 0, 0), (0, 1.7, 0), 14), rng.uniform((-1, 0, -1), (1, 0.02, 1), (5000, 3))
-    assert not is_embodied(joints_m, floor)
-    assert is_embodied(joints_m, np.vstack([floor, joints_m[7:] + 0.1]))
+    assert not embodied({"Anna": joints_m}, floor)
+    assert embodied({"Anna": joints_m}, np.vstack([floor, joints_m[7:] + 0.1])) == ["Anna"]
 
 
 def test_someone_out_of_view_has_no_box():

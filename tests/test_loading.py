@@ -16,9 +16,9 @@ from tritemp.pipeline.compute.transfer import size_in_bytes
 from tritemp.pipeline.errors import InputError
 from tritemp.pipeline.predict.splits import SplitChunks
 from tritemp.pipeline.train.batches import TrainingBatches
-from tritemp.pipeline.train.checkpoints import read_progress
 from tritemp.pipeline.train.loop import Trainer
 from tritemp.pipeline.train.run import read_metrics
+from tritemp.pipeline.train.weights import Weights
 
 CPU, MAIN = torch.device("cpu"), os.getpid()
 RECIPE = ["machine.log_every=1", "train.epochs=2"]
@@ -74,7 +74,7 @@ def test_a_killed_worker_gets_one_line_and_the_run_resumes_exactly(cache, unbrok
         in_worker_before(patch, dataset, index, lambda: os.kill(os.getpid(), signal.SIGKILL))
         message = refusal("train", "--cache", cache, "--run", "run", *sets(*WITH_WORKER))
     assert "killed by SIGKILL" in message and "saved at step" in message and "\n" not in message
-    assert 3 <= read_progress(Path("run/checkpoint.safetensors")).step <= 5
+    assert 3 <= Weights(Path("run/checkpoint.safetensors")).progress.step <= 5
     cli("train", "--run", "run")
     assert_same_run(Path("run"), unbroken)
 
@@ -85,7 +85,7 @@ def test_a_scan_that_cannot_be_read_keeps_the_steps_before_it(cache, monkeypatch
 
     in_worker_before(monkeypatch, TrainingBatches, 3, fail)
     assert "damaged" in refusal("train", "--cache", cache, "--run", "run", *sets(*WITH_WORKER))
-    assert read_progress(Path("run/checkpoint.safetensors")).step == 3
+    assert Weights(Path("run/checkpoint.safetensors")).progress.step == 3
 
 
 def test_a_signal_during_validation_leaves_it_due(cache, unbroken, monkeypatch):
@@ -114,7 +114,9 @@ def test_no_worker_outlives_its_job(cache, tmp_path, stop):
     assert "Traceback" not in output
     if stop == signal.SIGTERM:
         assert job.returncode == 130
-        assert read_progress(tmp_path / "run/checkpoint.safetensors").step == read_metrics(tmp_path / "run")[-1]["step"]
+        assert (
+            Weights(tmp_path / "run/checkpoint.safetensors").progress.step == read_metrics(tmp_path / "run")[-1]["step"]
+        )
 
 
 @pytest.mark.parametrize("memory_gb", [0.05, 0.2])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from networks import CPU, build, loss_and_gradients
-from support import TINY, cli, sets
+from support import RIG, TINY, cli, sets
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -138,7 +138,9 @@ def test_a_snapshot_with_fused_convolutions_gives_the_backbones_features(small_b
 
 
 def test_a_stream_can_be_asked_for_float32(run):
-    assert tritemp.Predictor(run, precision="fp32").saved.inference.hardware == Hardware(CPU, bf16=False, exact=True)
+    assert tritemp.Predictor(run, RIG, precision="fp32").saved.inference.hardware == Hardware(
+        CPU, bf16=False, exact=True
+    )
 
 
 def test_a_wide_model_in_bf16_scores_a_stream_and_a_split_alike(run, monkeypatch):

@@ -72,7 +72,7 @@ def test_an_export_predicts_raw_recordings_as_the_run_predicts_its_cache(run, ca
 
 
 def test_a_stream_equals_batch_prediction_and_encodes_each_frame_once(run, scans):
-    predictor, frames = tritemp.Predictor(run), []
+    predictor, frames = tritemp.Predictor(run, scans[0].cameras), []
     predictor.saved.inference.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
     streamed = [push(predictor, scan, time_s=scan.id.scan) for scan in scans]
     for ours, batch in zip(streamed, SavedModel(run).graphs("test").values(), strict=True):

@@ -36,7 +36,7 @@ def scoring(predictions, labels, name="p.json", encoding="utf-8"):
 
 
 def table():
-    return pd.read_csv("out/per_predicate.csv", index_col=0, keep_default_na=False)
+    return pd.read_csv("out/per_predicate.csv", index_col=0)
 
 
 def test_a_runs_report_has_the_fixed_table_and_a_page_that_needs_nothing_else(run, llava_med):
@@ -56,7 +56,7 @@ def test_a_runs_report_has_the_fixed_table_and_a_page_that_needs_nothing_else(ru
             "Takes [2]",
         ):
             assert fact in text
-        assert "Not held out" not in text and "intervals are too narrow" in text
+        assert "Not held out" not in text and "too few events" in text
     for section in "Confusion", "Timelines", "Training", "Detector recall", "Worst scenes", "data:image/jpeg":
         assert section in page
     assert not re.search(r"""(src|href)="(?!data:)|<script|url\(""", page) and "LABRAD" not in page
@@ -84,6 +84,21 @@ def test_a_runs_prediction_file_scores_as_the_run_does(run, cache, tmp_path):
         "b",
     )
     assert (tmp_path / "a/per_predicate.csv").read_text() == (tmp_path / "b/per_predicate.csv").read_text()
+
+
+def test_a_file_cannot_choose_the_rule_that_passes_over_surplus_people(run, cache):
+    cli("predict", "--run", run, "--out", "own")
+    command = "report", "--predictions", "own/predictions.json", "--cache", cache
+    assert "People matched by best" in (output := cli(*command)) and "by boxes" not in output
+    assert "guessing can pay" in cli(*command, "--match", "boxes")
+    assert "matched by best" in cli("compare", run, "own/predictions.json")
+
+
+def test_a_scan_that_is_labelled_as_empty_is_scored(perfect, labels, tmp_path):
+    records = json.loads(labels.read_text())
+    records["scans"][9] |= {"objects": {}, "relationships": []}
+    (tmp_path / "labels.json").write_text(json.dumps(records))
+    assert "20 scans" in cli(*scoring(perfect, "labels.json")) and table().precision["CloseTo"] < 1
 
 
 def test_scoring_a_file_and_the_help_import_nothing_heavy(perfect, labels):

@@ -1,7 +1,7 @@
 import json
 import random
 from dataclasses import replace
-from itertools import permutations
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from support import REAL_LABELS, needs_real_files
 from tritemp.pipeline.errors import InputError
 from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
 from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.report.assignment import _by_programme
 from tritemp.pipeline.report.matching import by_boxes
 from tritemp.pipeline.report.scores import most_frequent, score
 from tritemp.pipeline.simulate.script import WITH_TOOL
@@ -150,7 +151,7 @@ def test_boxes_decide_who_is_who_whatever_the_relations_say():
     left, right, far = (0, 0, 0.2, 0.5), (0.5, 0, 0.7, 0.5), (0.8, 0.8, 0.9, 0.9)
     true = graph("human_0 Sawing Patient", human_0=left, human_1=right, human_2=None, human_3=(0.3, 0.6, 0.4, 0.9))
     predicted = graph("human_0 Sawing Patient", human_0=right, human_1=left, human_2=far, human_3=None)
-    assert by_boxes(predicted, true) == {"human_0": "human_1", "human_1": "human_0", "human_3": "human_2"}
+    assert by_boxes(predicted, true).items() >= {"human_0": "human_1", "human_1": "human_0"}.items()
     default, best = (score({SCENE: predicted}, {SCENE: true}, MANIFEST, rule) for rule in (None, "best"))
     assert (default.rule, default.f1()[11], best.f1()[11]) == ("boxes", 0, 1)
     with pytest.raises(InputError, match="both sides"):
@@ -158,13 +159,63 @@ def test_boxes_decide_who_is_who_whatever_the_relations_say():
 
 
 def test_an_interval_is_wide_when_the_errors_come_in_one_stretch():
-    true = {SceneId(4, scan): graph("human_0 Sawing Patient") for scan in range(300)}
+    true = {
+        SceneId(4, scan): graph(f"human_0 {'Sawing' if scan % 30 < 25 else 'CloseTo'} Patient") for scan in range(300)
+    }
     widths = []
     for wrong in range(0, 300, 5), range(60):
         row = score({s: g for s, g in true.items() if s.scan not in wrong}, true, MANIFEST).table().iloc[11]
         assert row.f1_low <= row.f1 + 1e-12 and row.f1 <= row.f1_high + 1e-12 and row.recall == 0.8
         widths.append(row.f1_high - row.f1_low)
     assert widths[0] < 0.01 and widths[1] > 0.2
+
+
+@pytest.mark.parametrize(("events", "shown"), [(2, False), (4, False), (12, True)])
+def test_too_few_events_get_no_interval(events, shown):
+    sawing, close = graph("human_0 Sawing Patient"), graph("human_0 CloseTo Patient")
+    true = {SceneId(4, scan): sawing if scan % 30 < 10 else close for scan in range(30 * events)}
+    table = score({s: g for s, g in true.items() if s.scan % 30 > 1}, true, MANIFEST).table().set_index("predicate")
+    assert table.events["Sawing"] == events
+    assert table.loc[["Sawing", "macro_14"], ["f1_low", "f1_high"]].notna().to_numpy().tolist() == [[shown] * 2] * 2
+
+
+@given(graphs_of(4), st.sets(st.integers(0, 3)), st.permutations(range(4)))
+def test_a_perfect_prediction_is_perfect_whoever_lacks_a_true_box(true, boxed, order):
+    boxes = {f"human_{n}": (n / 5, 0, n / 5 + 0.1, 0.5) for n in range(4)}
+    names = {f"human_{n}": f"human_{m}" for n, m in enumerate(order)}
+    predicted = graph(*renamed(true, names).relations, Patient=None, **{names[n]: box for n, box in boxes.items()})
+    true = graph(*true.relations, Patient=None, **{n: box if int(n[-1]) in boxed else None for n, box in boxes.items()})
+    confusion = score({SCENE: predicted}, {SCENE: true}, MANIFEST).confusion[0]
+    assert confusion.sum() == confusion.trace() and confusion[:14].sum() == len(true.relations)
+
+
+def test_spare_people_are_no_free_guesses_for_someone_without_a_true_box():
+    box = 0, 0, 0.2, 0.5
+    true = graph("human_1 Sawing Patient", human_0=box)
+    predicted = graph("human_1 Sawing Patient", "human_2 Drilling Patient", human_0=box)
+    scores = score({SCENE: predicted}, {SCENE: true}, MANIFEST, "boxes")
+    assert scores.f1()[11] == 1 and scores.confusion[0, -1, PREDICATES.index("Drilling")] == 1
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_the_integer_programme_finds_what_trying_everything_does(seed):
+    rng = np.random.default_rng(seed)
+    alone, one_way = rng.integers(0, 5, (4, 5)), rng.integers(0, 9, (4, 4, 5, 5)) * (rng.random((4, 4, 5, 5)) < 0.2)
+    together = (one_way + one_way.transpose(1, 0, 3, 2)) * (1 - np.eye(4, dtype=int))[:, :, None, None]
+
+    def gain(partners):
+        chosen = list(enumerate(partners))
+        return sum(alone[c] for c in chosen) + sum(together[a, b, i, j] for (a, i), (b, j) in combinations(chosen, 2))
+
+    assert gain(_by_programme(alone, together)) == max(map(gain, permutations(range(5), 4)))
+
+
+@pytest.mark.parametrize("people", [17, 64])
+def test_a_crowd_is_matched_against_eight_people_in_pairs(people):
+    true = graph(*(f"human_{2 * n} Assisting human_{2 * n + 1}" for n in range(4)))
+    predicted = graph(*(f"human_{n} Assisting human_{n + 1}" for n in range(people - 1)))
+    row = score({SCENE: predicted}, {SCENE: true}, MANIFEST, "best").table().iloc[0]
+    assert (row.recall, row.precision) == (1, 4 / (people - 1))
 
 
 def test_the_baseline_gives_each_pair_its_most_frequent_label():

@@ -8,7 +8,7 @@ import numpy as np
 import open3d
 import pytest
 from PIL import Image
-from support import ROOT, TINY, cli, contents, edit_json, refusal, take_folder
+from support import ROOT, TINY, cli, contents, edit_json, prepare, refusal, take_folder
 
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.config import load_config
@@ -17,16 +17,12 @@ from tritemp.pipeline.graphs import SceneId
 from tritemp.pipeline.manifest import load_manifest
 from tritemp.pipeline.simulate.writer import write_cloud
 from tritemp.pipeline.sources import layouts
-from tritemp.pipeline.sources.clouds import CloudFile, read_instances
+from tritemp.pipeline.sources.clouds import CloudFile, read_instance_file
 from tritemp.pipeline.sources.images import inspect_photo
 from tritemp.pipeline.sources.layouts.processed import _labelled_takes
 from tritemp.pipeline.sources.poses import read_poses
 
 MANIFEST_TEXT = (ROOT / "data_manifests" / "4d-or.toml").read_text()
-
-
-def prepare(data, *options):
-    return "prepare", "--data", data, "--cache", "cache", "--config", TINY, "--workers", 1, *options
 
 
 def test_an_awkward_download_gives_the_same_cache(tmp_path, data, cache):
@@ -134,12 +130,12 @@ def test_a_pickle_in_an_npz_is_never_loaded(tmp_path):
 
     np.savez(tmp_path / "labels.npz", np.array([Bomb()], object))
     with pytest.raises(InputError, match="numbers"):
-        read_instances(tmp_path / "labels.npz", 1)
+        read_instance_file(tmp_path / "labels.npz")
     assert not (tmp_path / "exploded").exists()
 
 
 def test_files_past_the_limits_are_refused_from_their_headers(tmp_path):
-    (tmp_path / "a.pcd").write_text("FIELDS x y z rgb\nSIZE 4 4 4 4\nPOINTS 9000000000\nDATA binary\n")
+    (tmp_path / "a.pcd").write_text("FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nPOINTS 9000000000\nDATA binary\n")
     with pytest.raises(InputError, match="limits"):
         CloudFile(tmp_path / "a.pcd", 500).read()
     Image.new("RGB", (16, 12)).save(photo := tmp_path / "a.jpg")

@@ -16,10 +16,10 @@ from support import TINY, assert_same_run, cli, edit_json, free_port, refusal, s
 from torch import nn
 
 import tritemp
-from tritemp.pipeline.train.checkpoints import read_progress
 from tritemp.pipeline.train.loop import Trainer
 from tritemp.pipeline.train.run import read_metrics
 from tritemp.pipeline.train.step import Objective
+from tritemp.pipeline.train.weights import Weights
 
 # With a trainable backbone, so that augmentation takes part.
 RECIPE = sets("model.backbone.frozen=false", "machine.log_every=1", "train.epochs=2", "machine.checkpoint_minutes=0")
@@ -43,8 +43,8 @@ def test_the_loss_falls_and_the_run_records_what_made_it(run):
     assert metrics[-1]["loss"] < metrics[0]["loss"] / 2 and metrics[-1]["loss_text"] < metrics[0]["loss_text"]
     assert metrics[-1]["samples_per_s"] > 0 and 0 < metrics[-1]["data_wait"] < 1
     best = max((row for row in reversed(metrics) if "val_macro_f1" in row), key=lambda row: row["val_macro_f1"])
-    assert read_progress(run / "best.safetensors").step == best["step"]
-    assert record["versions"]["torch"] and record["cache_fingerprint"] and record["config"]["train"]["seed"] == 0
+    assert Weights(run / "best.safetensors").progress.step == best["step"]
+    assert record["versions"]["torch"] and record["inputs"] and record["config"]["train"]["seed"] == 0
 
 
 def test_stopping_at_max_steps_and_resuming_changes_nothing(cache, unbroken, tmp_path):
@@ -66,7 +66,7 @@ def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(c
     os.killpg(process.pid, stop)
     process.wait()
     assert process.returncode == (-9 if stop == signal.SIGKILL else 130)
-    assert read_progress(run / "checkpoint.safetensors").step < 10
+    assert Weights(run / "checkpoint.safetensors").progress.step < 10
     cli(*words)
     assert_same_run(run, unbroken)
     assert not list(run.glob(".*partial*")) and not list(run.glob(".tmp*"))

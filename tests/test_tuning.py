@@ -8,7 +8,7 @@ import torch
 from networks import CPU, SMALL_PAPER, build
 from safetensors.torch import load_file
 from stand_ins import WAITS, Graph, replay_on_the_cpu
-from support import TINY, cli, sets
+from support import RIG, TINY, cli, sets
 from torch._inductor import config as inductor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -214,7 +214,7 @@ def test_recordings_give_way_if_validation_needs_their_memory(cache, replaying, 
 
 
 def test_a_replayed_stream_gives_the_plain_scores_across_a_reset(cache, run, replaying):
-    replayed, plain = tritemp.Predictor(run, scans=1), tritemp.Predictor(run, compile=False)
+    replayed, plain = tritemp.Predictor(run, RIG, scans=1), tritemp.Predictor(run, RIG, compile=False)
     reader, before = MomentReader(Cache(cache), (1, 6)), Graph.replays
     for scans in range(4), range(9, 12):
         for moment in (reader[SceneId(4, scan)].decoded() for scan in scans):

@@ -109,6 +109,9 @@ class Block:
     def matches(self, fingerprint: str) -> bool:
         return self.record is not None and self.record.fingerprint == fingerprint
 
+    def has(self, name: str) -> bool:
+        return self.record is not None and f"{name}/{METADATA}" in self.record.files
+
     def _damaged(self, cause: object) -> InputError:
         cure = command("check", "--cache", self.cache, "--discard-damaged")
         return InputError(f"{self.path} is damaged ({cause}). Run {cure}.")

@@ -13,7 +13,7 @@ from ..graphs import SceneId
 from ..sources.cameras import Array
 from ..sources.images import decode_photo
 from .index import FRAMES, POINTS, PROJECTIONS, of_view
-from .reader import Cache, features_stage
+from .reader import Cache, features_stage, input_stages
 from .targets import GraphArrays
 
 
@@ -39,17 +39,13 @@ def stack(clips: Sequence[Sequence[Moment]]) -> Moments:
 
 def to_targets(graphs: Sequence[GraphArrays], unique: int, staff: int) -> Targets:
     """Moves the staff who are present to the front, and cuts the entity axis to the number of queries."""
-    present, boxes, predicates = (torch.from_numpy(np.stack(field)) for field in zip(*graphs))
+    present, boxes, predicates, box_unknown, labelled = (torch.from_numpy(np.stack(field)) for field in zip(*graphs))
     people = unique + (~present[:, unique:]).byte().argsort(dim=1, stable=True)[:, :staff]
     order = torch.cat([torch.arange(unique).expand(len(graphs), -1), people], dim=1)
     boxes = boxes.take_along_dim(order[..., None], 1)
     predicates = predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
-    return Targets(present.gather(1, order), ~boxes[..., 0].isnan(), boxes.nan_to_num(), predicates.long())
-
-
-def leading_to(last: SceneId, length: int) -> list[SceneId]:
-    """The `length` scans that end at `last`. The take's first scan stands in for any before it."""
-    return [SceneId(last.take, max(0, last.scan - back)) for back in reversed(range(length))]
+    present, box_unknown, has_box = present.gather(1, order), box_unknown.gather(1, order), ~boxes[..., 0].isnan()
+    return Targets(present, has_box, boxes.nan_to_num(), predicates.long(), box_unknown, labelled[:, 0])
 
 
 class MomentReader:
@@ -61,14 +57,10 @@ class MomentReader:
         self.kept: dict[SceneId, Moment] = {}
         self.frames = [of_view(FRAMES, view) for view in views]
         self.projections = [of_view(PROJECTIONS, view) for view in views]
-        cache.require(self.stages)
+        cache.require(input_stages(views))
         self.features = [features_stage(features, view) for view in views] if features else []
         cure = f"{command('cache-features', '--cache', cache.path)} with this run's --config and --set options"
         cache.require(self.features, cure)
-
-    @property
-    def stages(self) -> list[str]:
-        return [*self.frames, POINTS, *self.projections]
 
     def without_memory(self) -> Self:
         forgetful = copy(self)
@@ -85,7 +77,7 @@ class MomentReader:
 
     def clip(self, last: SceneId, length: int) -> list[Moment]:
         """The scans `leading_to` the last."""
-        scenes = leading_to(last, length)
+        scenes = self.cache.timeline.leading_to(last, length)
         unseen = sorted({scene for scene in scenes if scene not in self.kept})
         fresh = dict(zip(unseen, self._read(unseen)))
         if (size := sum(array.nbytes for m in fresh.values() for array in (*m.views, *m[1:]))) <= self.room_bytes:

@@ -19,7 +19,7 @@ class Sample(NamedTuple):
     moments: Moments
     """The window that ends at the scene, without the B axis."""
     targets: Targets
-    """Without the N axis. `present` is all false if the scan has no labels."""
+    """Without the N axis."""
 
 
 class SceneDataset(Dataset[Sample]):

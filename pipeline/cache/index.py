@@ -9,10 +9,11 @@ from pydantic import BaseModel
 
 from ..config import Config
 from ..errors import InputError, command
-from ..files import PARTIAL, owning, reading, require_format
+from ..files import PARTIAL, reading, require_format
 from ..graphs import SceneId
 from ..manifest import Manifest
 from ..migrations import upgrade_settings
+from ..writing import lock_folder
 from .blocks import METADATA, read_group, write_group
 
 FORMAT = 2
@@ -33,6 +34,10 @@ class Index(BaseModel):
     data: Path
     labels: Path | None
     manifest_file: Path | None
+    read_from: list[Path] = []
+    """The label files and the manifest that were used, whether named or found."""
+    times_s: dict[int, list[float]] = {}
+    code_versions: dict[str, int] = dict.fromkeys((FRAMES, POINTS, PROJECTIONS, TARGETS), 1)
     takes: dict[int, int]
     """The number of scans in each."""
     source_px: dict[int, dict[int, tuple[int, int]]]
@@ -78,7 +83,7 @@ def add_stage(cache: Path, stage: str) -> None:
 @contextmanager
 def writing(cache: Path) -> Iterator[None]:
     """Locks the cache against other writers, and clears away what a killed one left."""
-    with owning(cache, "cache"):
+    with lock_folder(cache, "cache"):
         for leftover in cache.glob(f"*/{PARTIAL}*/"):
             shutil.rmtree(leftover, ignore_errors=True)
         yield

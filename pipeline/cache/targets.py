@@ -1,5 +1,6 @@
 """Scene graphs as fixed-size arrays, along the entity axis of `Manifest.slot_names`."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +14,30 @@ NONE = -1
 
 class GraphArrays(NamedTuple):
     present: Array
-    """[E] bool. All false for a scan without labels."""
+    """[E] bool"""
     boxes: Array
     """[E, 4] x0, y0, x1, y1 as fractions of the first view; NaN for no box."""
     predicates: Array
     """[E, E] subject by object: the predicate's number, or `NONE`."""
+    box_unknown: Array
+    """[E] bool: no file gave the entity's box, so it may be in view without one."""
+    labelled: Array
+    """[1] bool. A scan can be labelled as empty."""
+
+    @classmethod
+    def of_older_block(cls, present: Array, boxes: Array, predicates: Array) -> "GraphArrays":
+        return cls(present, boxes, predicates, np.zeros_like(present), np.array([present.any()]))
 
 
-def to_arrays(graph: SceneGraph | None, manifest: Manifest) -> GraphArrays:
+def to_arrays(graph: SceneGraph | None, manifest: Manifest, box_unknown: Collection[str] = ()) -> GraphArrays:
     slots = {name: slot for slot, name in enumerate(manifest.slot_names(MAX_STAFF))}
     count, predicates = len(slots), list(manifest.predicates)
     arrays = GraphArrays(
-        np.zeros(count, bool), np.full((count, 4), np.nan, np.float32), np.full((count, count), NONE, np.int8)
+        np.zeros(count, bool),
+        np.full((count, 4), np.nan, np.float32),
+        np.full((count, count), NONE, np.int8),
+        np.array([name in box_unknown for name in slots]),
+        np.array([graph is not None]),
     )
     if graph is not None:
         for name, box in graph.entities.items():

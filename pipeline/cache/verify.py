@@ -29,6 +29,7 @@ def check_cache(path: Path, discard_damaged: bool = False) -> tuple[Problems, li
     for stage in cache.index.plan:
         with problems.collect():
             Cache(path).require([stage])
+    problems.warnings += cache.outdated()
     for view in cache.index.config.prepare.views:
         if any(Cache(path).lacking(folder.name) for folder in path.glob(of_view(f"{FEATURES}_*", view))):
             cure = command("cache-features", "--cache", path)

@@ -20,10 +20,6 @@ def has_bf16(device: torch.device) -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
-
-
 class Hardware(NamedTuple):
     device: torch.device
     bf16: bool
@@ -40,6 +36,10 @@ class Hardware(NamedTuple):
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -61,4 +61,4 @@ class Hardware(NamedTuple):
         device = (
             torch.cuda.get_device_name(self.device) if self.is_gpu else f"CPU, {threads} thread{'s' * (threads > 1)}"
         )
-        tell(f"Device: {device}. Precision: {'bf16' if self.bf16 else 'fp32'}. Path: {path}.")
+        tell(f"Device: {device}. Precision: {self.precision}. Path: {path}.")

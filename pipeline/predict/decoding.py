@@ -2,22 +2,32 @@
 
 from collections.abc import Iterator
 from itertools import count, groupby
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field
 from scipy.optimize import linear_sum_assignment
 
+from ..errors import InputError, suggestion
+from ..files import digest, read_json, reading
 from ..graphs import Graphs, Relation, SceneGraph, SceneId, to_box
 from ..manifest import Manifest, staff_name
+from ..provenance import Inputs
 from ..report.matching import MIN_OVERLAP, overlaps
 from ..sources.cameras import Array
+from ..timing import EVEN, Timeline
 from .dense import Dense, DenseScene
 
 THRESHOLD = PRESENT = 0.5
+MIN_GAIN = 0.005
+"""What a refinement must add to the validation score to be kept."""
+THRESHOLDS = (0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.2, 0.8)
+"""Those that a fit tries. Nearest to the default first, so that a tie keeps the milder one."""
+SMOOTHINGS = (0.2, 0.4, 0.6)
 
 
-class Decoding(BaseModel):
+class Decoding(BaseModel, extra="forbid"):
     """The defaults are the paper's plain rule. `fitting.py` learns the rest from data."""
 
     possible: list[tuple[str, str, str]] | None = None
@@ -29,6 +39,32 @@ class Decoding(BaseModel):
     """What each of the three added to the validation score when it was tried."""
     source: str = ""
     """A hash of the weights that it was fitted to."""
+    inputs: Inputs = {}
+    """All else that it was fitted to."""
+    seal: str = ""
+    """Its `hash` as it was fitted."""
+
+    def hash(self) -> str:
+        return digest(self.possible, self.thresholds, self.smoothing)
+
+    def _used(self) -> dict[str, bool]:
+        return {
+            "possible": self.possible is not None,
+            "smoothing": self.smoothing > 0,
+            "thresholds": bool(self.thresholds),
+        }
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Whether a user wrote or edited it. Version 1 had no seal, and shows only edits that no fit could give."""
+        if self.seal or not self.source:
+            return self.seal != self.hash()
+        unearned = any(used != (self.gains.get(part, 0) >= MIN_GAIN) for part, used in self._used().items())
+        return (
+            unearned
+            or not {*self.thresholds.values()} <= {THRESHOLD, *THRESHOLDS}
+            or self.smoothing not in (0, *SMOOTHINGS)
+        )
 
     def check_names(self, manifest: Manifest) -> None:
         triplets = self.possible or []
@@ -37,14 +73,14 @@ class Decoding(BaseModel):
             raise ValueError(f"the model does not know {min(unknown)!r}")
 
     def describe(self) -> str:
-        used = {
-            "possible": self.possible is not None,
-            "smoothing": self.smoothing > 0,
-            "thresholds": bool(self.thresholds),
-        }
+        used = self._used()
+        if not any(used.values()) and (self.is_by_hand or not self.gains):
+            return "Decoding: plain, with every threshold at 0.5."
+        if self.is_by_hand:
+            return "Decoding: set by hand in decoding.json."
         titles = {"possible": "possible triplets", "smoothing": "smoothing", "thresholds": "fitted thresholds"}
         tried = [f"{titles[k]} {'on' if used[k] else 'off'} ({gain:+.3f})" for k, gain in self.gains.items()]
-        return f"Decoding, with each part's gain on validation: {', '.join(tried)}." if tried else "Decoding: plain."
+        return f"Decoding, with each part's gain on validation: {', '.join(tried)}."
 
     def threshold_array(self, manifest: Manifest) -> Array:
         return np.array([self.thresholds.get(name, THRESHOLD) for name in manifest.predicates])
@@ -56,6 +92,16 @@ class Decoding(BaseModel):
         for subject, predicate, target in self.possible or ():
             allowed[classes.index(subject), classes.index(target), predicates.index(predicate)] = True
         return allowed
+
+
+def read_decoding(path: Path, manifest: Manifest) -> Decoding:
+    with reading(path, "decoding file"):
+        content = read_json(path, "decoding file")
+        if isinstance(content, dict) and (unknown := sorted(content.keys() - Decoding.model_fields.keys())):
+            raise InputError(f"{path}: there is no key {unknown[0]!r}. {suggestion(unknown[0], Decoding.model_fields)}")
+        decoding = Decoding.model_validate(content)
+        decoding.check_names(manifest)
+        return decoding
 
 
 def choose(scores: Array, thresholds: Array) -> Array:
@@ -118,11 +164,13 @@ class Decoder:
         return self.before
 
 
-def run_decoders(dense: Dense, decoding: Decoding, manifest: Manifest) -> Iterator[tuple[SceneId, Decoded]]:
-    for _, scenes in groupby(sorted(dense), lambda scene: scene.take):
+def run_decoders(
+    dense: Dense, decoding: Decoding, manifest: Manifest, timeline: Timeline
+) -> Iterator[tuple[SceneId, Decoded]]:
+    for _, scenes in groupby(sorted(dense), timeline.stretch):
         decoder = Decoder(decoding, manifest)
         yield from ((scene, decoder.push(dense[scene])) for scene in scenes)
 
 
-def decode(dense: Dense, decoding: Decoding, manifest: Manifest) -> Graphs:
-    return {scene: decoded.graph for scene, decoded in run_decoders(dense, decoding, manifest)}
+def decode(dense: Dense, decoding: Decoding, manifest: Manifest, timeline: Timeline = EVEN) -> Graphs:
+    return {scene: decoded.graph for scene, decoded in run_decoders(dense, decoding, manifest, timeline)}

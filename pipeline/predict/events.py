@@ -1,30 +1,25 @@
 """The event log: who did what to whom, from when to when."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections import defaultdict
+from statistics import fmean
 
 import pandas as pd
 
-from ..graphs import Graphs
+from ..graphs import Graphs, Relation, SceneId
+from ..timing import EVEN, Timeline
 
 COLUMNS = ["subject", "predicate", "object", "start_s", "end_s", "mean_score"]
 
 
-def runs(scans: list[int]) -> Iterator[list[int]]:
-    """Sorted scan numbers, cut where they are not consecutive."""
-    for _, run in groupby(enumerate(scans), lambda entry: entry[1] - entry[0]):
-        yield [scan for _, scan in run]
-
-
-def event_log(graphs: Graphs, take: int) -> pd.DataFrame:
-    """A row for each unbroken run of one relation. A scan is one second, and `end_s` is the first without it."""
-    scores: dict[tuple[str, str, str], dict[int, float]] = {}
-    for scene in sorted(scene for scene in graphs if scene.take == take):
+def event_log(graphs: Graphs, timeline: Timeline = EVEN) -> pd.DataFrame:
+    """For the graphs of one take: a row for each unbroken run of one relation."""
+    scores: dict[Relation, dict[SceneId, float]] = defaultdict(dict)
+    for scene in sorted(graphs):
         for relation, score in graphs[scene].scores.items():
-            scores.setdefault(relation, {})[scene.scan] = score
+            scores[relation][scene] = score
     rows = [
-        (*relation, run[0], run[-1] + 1, round(sum(by_scan[scan] for scan in run) / len(run), 3))
-        for relation, by_scan in scores.items()
-        for run in runs(list(by_scan))
+        (*relation, timeline.start_s(run[0]), timeline.end_s(run[-1]), round(fmean(map(by_scene.__getitem__, run)), 3))
+        for relation, by_scene in scores.items()
+        for run in timeline.runs(list(by_scene))
     ]
     return pd.DataFrame(rows, columns=COLUMNS).sort_values(["start_s", *COLUMNS[:3]])

@@ -1,15 +1,17 @@
 """`tritemp export`: a folder that predicts anywhere, without the cache, the language model or the network."""
 
-import shutil
 from pathlib import Path
 
 from ..cache.text import LLAVA_MED
 from ..config import MachineSettings, override
-from ..files import owning, replacing, write_json, write_text
+from ..errors import InputError
+from ..files import write_json, write_text
 from ..manifest import Split
 from ..report.evaluation import evaluate_run
 from ..report.page import render
-from ..train.run import BEST, DECODING, RECORD, write_run
+from ..train.run import BEST, DECODING, RECORD, read_run, write_run
+from ..train.weights import Weights
+from ..writing import publishing
 from .saved import SavedModel
 
 CARD = "README.md"
@@ -21,9 +23,25 @@ def _portable(model: str) -> str:
     return Path(model).name if Path(model).is_absolute() else model
 
 
+def _require_no_other_model(out: Path, saved: SavedModel) -> None:
+    """An export may give way to the same weights, or to those of its own run when that has trained on."""
+    if not (out / RECORD).exists() or not (out / BEST).exists():
+        return
+    there, own = read_run(out), saved.record
+    same_run = (
+        there.recipe == own.recipe_hash()
+        and there.config.train.seed == own.config.train.seed
+        and (there.steps_taken or 0) < (saved.steps_taken or 0)
+    )
+    if not same_run and Weights(out / BEST).checksum != saved.weights.checksum:
+        raise InputError(f"{out} holds another model, which would be lost. Name another --out, or remove it.")
+
+
 def export(saved: SavedModel, out: Path) -> None:
+    _require_no_other_model(out, saved)
     evaluations = {split: evaluate_run(saved, split) for split in _SCORED if saved.truth(split)}
-    record = saved.record.model_copy(update={"cache": None, "initialised_from": None})
+    record = saved.record.model_copy(update={"cache": None, "initialised_from": None, "steps_taken": saved.steps_taken})
+    record.recipe = saved.record.recipe_hash()
     record.text_model = record.text_model and _portable(record.text_model)
     names = {
         "model.backbone.weights": _portable(saved.config.model.backbone.weights),
@@ -31,11 +49,11 @@ def export(saved: SavedModel, out: Path) -> None:
     }
     machine = MachineSettings(precision=saved.machine.precision)
     record.config = override(record.config, names).model_copy(update={"machine": machine})
-    llava_med = record.text_model is not None and record.text_model.endswith(Path(LLAVA_MED).name)
-    with owning(out, "model", [BEST, DECODING, RECORD, CARD]):
-        (out / RECORD).unlink(missing_ok=True)  # Written last: without it, a cut export is not taken for a model.
-        with replacing(out / BEST) as partial:
-            shutil.copyfile(saved.weights, partial)
-        write_json(out / DECODING, saved.decoding.model_dump(), indent=None)
-        write_text(out / CARD, render("card.md.jinja", record=record, evaluations=evaluations, llava_med=llava_med))
-        write_run(out, record)
+    text_models = {record.text_model, *(ancestor.text_model for ancestor in record.history.ancestors)} - {None}
+    llava_med = Path(LLAVA_MED).name
+    card = render("card.md.jinja", record=record, evaluations=evaluations, text_models=text_models, llava_med=llava_med)
+    with publishing(out, "model", [BEST, DECODING, CARD, RECORD], precious=[CARD]) as draft:
+        (draft / BEST).write_bytes(saved.weights.content())
+        write_json(draft / DECODING, saved.decoding.model_dump(), indent=None)
+        write_text(draft / CARD, card)
+        write_run(draft, record)

@@ -7,15 +7,11 @@ import numpy as np
 from ..graphs import Graphs, SceneId
 from ..manifest import Manifest, class_of
 from ..report.matching import Renaming
-from ..report.scores import BLOCK_SCANS, f1, score, tally_of
+from ..report.scores import block_of, f1, score, tally_of
 from ..sources.cameras import Array
-from .decoding import THRESHOLD, Decoding, choose, decode, run_decoders
+from ..timing import EVEN, Timeline
+from .decoding import MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, decode, run_decoders
 from .dense import Dense
-
-MIN_GAIN = 0.005
-THRESHOLDS = (0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.2, 0.8)
-"""Nearest to the default first, so that a tie keeps the milder one."""
-SMOOTHINGS = (0.2, 0.4, 0.6)
 
 
 class _Pairs(NamedTuple):
@@ -38,10 +34,15 @@ def _macro_f1(confusion: Array) -> float:
 
 
 def _pairs(
-    dense: Dense, truth: Graphs, renamings: dict[SceneId, Renaming], decoding: Decoding, manifest: Manifest
+    dense: Dense,
+    truth: Graphs,
+    renamings: dict[SceneId, Renaming],
+    decoding: Decoding,
+    manifest: Manifest,
+    timeline: Timeline,
 ) -> _Pairs:
     predicates, takes, parts = list(manifest.predicates), sorted({scene.take for scene in truth}), []
-    for scene, decoded in run_decoders(dense, decoding, manifest):
+    for scene, decoded in run_decoders(dense, decoding, manifest, timeline):
         if scene not in truth:
             continue
         entities, renaming = list(truth[scene].entities), renamings[scene]
@@ -52,7 +53,7 @@ def _pairs(
         for subject, predicate, target in truth[scene].relations:
             labels[entities.index(subject), entities.index(target)] = predicates.index(predicate)
         kept = ((labels < len(predicates)) | (scores.max(axis=-1) >= min(THRESHOLDS))) & ~np.eye(len(found), dtype=bool)
-        fold = takes.index(scene.take) if len(takes) > 1 else scene.scan // BLOCK_SCANS
+        fold = takes.index(scene.take) if len(takes) > 1 else block_of(scene, timeline)[1]
         parts.append((scores[kept], labels[kept], np.full(kept.sum(), bool(fold % 2))))
     return _Pairs(*map(np.concatenate, zip(*parts)))
 
@@ -69,13 +70,15 @@ def _best_thresholds(pairs: _Pairs) -> Array:
     return thresholds
 
 
-def fit_decoding(dense: Dense, validation: Graphs, training: Graphs, manifest: Manifest) -> Decoding:
+def fit_decoding(
+    dense: Dense, validation: Graphs, training: Graphs, manifest: Manifest, timeline: Timeline = EVEN
+) -> Decoding:
     """Tries possible triplets, smoothing and thresholds in turn, and keeps each only if it helps on validation."""
-    renamings = score(decode(dense, Decoding(), manifest), validation, manifest).renamings
+    renamings = score(decode(dense, Decoding(), manifest, timeline), validation, manifest).renamings
     plain = np.full(len(manifest.predicates), THRESHOLD)
 
     def evaluate(decoding: Decoding) -> float:
-        return _macro_f1(_pairs(dense, validation, renamings, decoding, manifest).confusion(plain))
+        return _macro_f1(_pairs(dense, validation, renamings, decoding, manifest, timeline).confusion(plain))
 
     seen = sorted({(class_of(s), p, class_of(o)) for graph in training.values() for s, p, o in graph.relations})
     decoding, gains = Decoding(), {}
@@ -89,7 +92,7 @@ def fit_decoding(dense: Dense, validation: Graphs, training: Graphs, manifest: M
         if gains[setting] >= MIN_GAIN:
             best, decoding = result, trial
     # Fitted thresholds always help where they were fitted. So each half is scored with the other half's.
-    pairs = _pairs(dense, validation, renamings, decoding, manifest)
+    pairs = _pairs(dense, validation, renamings, decoding, manifest, timeline)
     crossed = [pairs.fold(half).confusion(_best_thresholds(pairs.fold(not half))) for half in (False, True)]
     gains["thresholds"] = _macro_f1(crossed[0] + crossed[1]) - best
     if gains["thresholds"] >= MIN_GAIN:

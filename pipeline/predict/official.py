@@ -14,7 +14,8 @@ _FILE = TypeAdapter(dict[str, list[tuple[str, str, str]]])
 
 
 def write_official(path: Path, graphs: Graphs, manifest: Manifest) -> None:
-    keys = {scene: f"{scene}_{SPLITS.index(manifest.split_of(scene.take) or 'test')}" for scene in graphs}
+    splits = {take: SPLITS.index(manifest.split_of(take) or "test") for take in {scene.take for scene in graphs}}
+    keys = {scene: f"{scene}_{splits[scene.take]}" for scene in graphs}
     write_json(path, {keys[scene]: graph.relations for scene, graph in graphs.items()}, indent=None)
 
 

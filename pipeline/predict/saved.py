@@ -1,22 +1,26 @@
 """A trained model on disk, in a run folder or exported, and its predictions for a split of a cache."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..cache.index import FRAMES, POINTS, PROJECTIONS, of_view
 from ..cache.reader import Cache
 from ..config import differences, machine_for_prediction
 from ..errors import InputError, warn
-from ..files import digest, read_json, reading, write_json
+from ..files import write_json
 from ..graphs import Graphs
-from ..manifest import Split
+from ..manifest import Manifest, Split
 from ..progress import progress_bar
-from ..train.run import DECODING, read_run, weights_of
-from .decoding import Decoding, decode
-from .dense import Dense, Origin, read_dense
+from ..provenance import Inputs, changed_inputs, versioned
+from ..timing import is_same_rate
+from ..train.lineage import learnt_from
+from ..train.run import DECODING, read_run, steps_taken, weights_of
+from ..train.weights import Weights
+from ..writing import can_write
+from .decoding import Decoding, decode, read_decoding
+from .dense import Origin, Predicted, read_dense
 from .fitting import fit_decoding
 from .outputs import DENSE, write_predictions
 
@@ -33,12 +37,12 @@ class SavedModel:
     ) -> None:
         """`overrides` may change the `machine` settings."""
         self.folder, self.parts, self.record = folder, parts, read_run(folder)
-        self.config, self.manifest, self.weights = self.record.config, self.record.manifest, weights_of(folder)
+        self.config, self.manifest = self.record.config, self.record.manifest
+        self.steps_taken = steps_taken(folder, self.record)  # First: a run must not pass for finished on older weights.
+        self.weights = Weights(weights_of(folder))
         self.machine = machine_for_prediction(self.config, overrides)
         self.cache_path = cache or self.record.cache
-        with self.weights.open("rb") as file:
-            self.checksum = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        self._dense: dict[Split, Dense] = {}
+        self._predicted: dict[str, Predicted] = {}
 
     @cached_property
     def inference(self) -> "Inference":
@@ -53,39 +57,49 @@ class SavedModel:
         inference.fix_weights()
         return inference
 
+    def require_rate(self, manifest: Manifest, place: Path) -> None:
+        if not is_same_rate(manifest.interval_s, self.manifest.interval_s):
+            raise InputError(
+                f"The scans in {place} are {manifest.interval_s:g} s apart, but {self.folder} was trained on scans "
+                f"{self.manifest.interval_s:g} s apart, and would misread every movement."
+            )
+
+    def _open(self, path: Path) -> Cache:
+        cache, own = Cache(path), self.config.prepare
+        prepared = cache.index.config.prepare
+        changed = differences(own.frames, prepared.frames, "frames.")
+        changed += differences(own.points, prepared.points, "points.")
+        if changed or cache.manifest.vocabulary != self.manifest.vocabulary:
+            cause = "; ".join(changed) or "another vocabulary"
+            raise InputError(f"The cache {cache.path} was not prepared as {self.folder} was trained ({cause}).")
+        self.require_rate(cache.manifest, path)
+        return cache
+
     @cached_property
     def cache(self) -> Cache:
         if self.cache_path is None or not self.cache_path.exists():
             gone = f"its cache {self.cache_path} is not there" if self.cache_path else "it is an exported model"
             raise InputError(f"{self.folder} has no cache to read: {gone}. Name one with --cache.")
-        cache, own = Cache(self.cache_path), self.config.prepare
-        prepared = cache.index.config.prepare
-        changed = differences(own.frames, prepared.frames, "frames.") + differences(
-            own.points, prepared.points, "points."
-        )
-        if changed or cache.manifest.vocabulary != self.manifest.vocabulary:
-            cause = "; ".join(changed) or "another vocabulary"
-            raise InputError(f"The cache {cache.path} was not prepared as {self.folder} was trained ({cause}).")
-        return cache
+        return self._open(self.cache_path)
 
-    def origin(self, source: str, simulated: bool) -> Origin:
-        chosen_precision = [] if self.machine.precision == "auto" else [self.machine.precision]
+    def origin(self, scans: str, marks: Mapping[int, set[str]], simulated: bool) -> Origin:
+        """Of predictions for the takes with these `marks`. `scans` is a hash of them."""
+        history, total = self.record.history, self.record.total_steps
         return Origin(
-            source=digest(self.checksum, source, *chosen_precision),
+            inputs={
+                "weights": self.weights.checksum,
+                "scans": scans,
+                "precision": self.machine.precision,
+                "code": versioned("predictions", ""),
+            },
             view=self.config.model.views[0],
             text_model=self.record.text_model,
             simulated=simulated or self.manifest.simulated,
-            trained_on=list(self.manifest.splits.get("train", ())),
-            tuned_on=list(self.manifest.splits.get("val", ())),
+            trained_on=history.among(marks, "trained"),
+            tuned_on=history.among(marks, "validated"),
+            history_is_whole=history.is_whole,
+            stopped_at=(self.steps_taken, total) if self.steps_taken is not None and self.steps_taken < total else None,
         )
-
-    def cache_origin(self) -> Origin:
-        stages = [
-            POINTS,
-            *(of_view(stage, view) for stage in (FRAMES, PROJECTIONS) for view in self.config.model.views),
-        ]
-        self.cache.require(stages)
-        return self.origin(self.cache.fingerprint(stages), self.cache.manifest.simulated)
 
     def truth(self, split: Split) -> Graphs:
         return self.cache.graphs(split, self.config.model.views[0])
@@ -97,46 +111,85 @@ class SavedModel:
     def predictions_folder(self, split: Split) -> Path:
         return self.folder / "predictions" / split
 
-    def dense(self, split: Split) -> Dense:
-        """From an earlier call's file if that is of the same weights and input."""
-        if not self.cache.takes(split):
-            raise InputError(f"The cache {self.cache.path} has no take of the {split} split.")
-        if split not in self._dense and (stored := self.predictions_folder(split) / DENSE).exists():
-            dense, origin = read_dense(stored)
-            if origin == self.cache_origin():
-                self._dense[split] = dense
-        if split not in self._dense:
-            from .splits import predict_split
+    def _stored(self, split: Split, inputs: Inputs) -> Predicted | None:
+        with suppress(InputError, OSError):  # What cannot be read is predicted again.
+            stored = read_dense(self.predictions_folder(split) / DENSE)
+            return None if changed_inputs(stored.origin.inputs, inputs) else stored
+        return None
 
-            scenes = predict_split(self.inference, self.cache, split, self.machine)
-            total = sum(self.cache.takes(split).values())
-            self._dense[split] = dict(progress_bar(f"predict {split}", "scan", scenes, total=total))
-        return self._dense[split]
+    def _compute(self, split: Split, cache: Cache, origin: Origin) -> Predicted:
+        from .splits import predict_split
+
+        scenes = predict_split(self.inference, cache, split, self.machine)
+        dense = dict(progress_bar(f"predict {split}", "scan", scenes, total=sum(cache.takes(split).values())))
+        return Predicted(dense, origin.model_copy(update={"precision": self.inference.hardware.precision}))
+
+    def predicted(self, split: Split, cache: Cache | None = None) -> Predicted:
+        """The scores are those of an earlier call's file if that is of the same inputs."""
+        cache, views = cache or self.cache, self.config.model.views
+        if not cache.takes(split):
+            raise InputError(f"The cache {cache.path} has no take of the {split} split.")
+        scans = cache.scans_hash(split, views)
+        origin = self.origin(scans, cache.marks(split, views), cache.manifest.simulated)
+        if scans not in self._predicted:
+            self._predicted[scans] = self._stored(split, origin.inputs) or self._compute(split, cache, origin)
+        dense, earlier = self._predicted[scans]
+        return Predicted(dense, origin.model_copy(update={"precision": earlier.precision}))
+
+    def _cache_to_fit_on(self, path: Path | None, same: Sequence[str]) -> Cache | None:
+        """The cache there, if it has validation labels, and the `same` inputs that the run had."""
+        with suppress(InputError, OSError):
+            if path and next((cache := self._open(path)).targets("val"), None):
+                if not self.record.inputs:
+                    return cache if cache.manifest.splits == self.manifest.splits else None
+                changed = changed_inputs(self.record.inputs, learnt_from(cache, self.config, None))
+                return None if set(changed) & set(same) else cache
+        return None
+
+    def _fit(self, cache: Cache, inputs: Inputs) -> Decoding:
+        validation, training = (cache.graphs(split, self.config.model.views[0]) for split in ("val", "train"))
+        fitted = fit_decoding(self.predicted("val", cache).dense, validation, training, self.manifest, cache.timeline)
+        decoding = fitted.model_copy(update={"source": self.weights.checksum, "inputs": inputs, "seal": fitted.hash()})
+        if can_write(self.folder):
+            write_json(self.folder / DECODING, decoding.model_dump(), indent=None)
+        return decoding
 
     @cached_property
     def decoding(self) -> Decoding:
-        """The one fitted to these weights; it is fitted now, and stored, if there is none yet."""
-        if (path := self.folder / DECODING).exists():
-            with reading(path, "decoding file"):
-                stored = Decoding.model_validate(read_json(path, "decoding file"))
-                stored.check_names(self.manifest)
-            if stored.source == self.checksum or self.record.cache is None:
-                return stored
-        same_splits = (
-            self.cache_path and self.cache_path.exists() and self.cache.manifest.splits == self.manifest.splits
-        )
-        if not same_splits or not (validation := self.truth("val")):
-            warn("There are no validation labels at hand to fit the decoding to, so every threshold is 0.5.")
-            return Decoding()
-        decoding = fit_decoding(self.dense("val"), validation, self.truth("train"), self.manifest)
-        decoding.source = self.checksum
-        write_json(path, decoding.model_dump(), indent=None)
-        return decoding
+        """The user's own, if there is one. Else the fit to these weights and the run's own validation labels."""
+        path = self.folder / DECODING
+        stored = read_decoding(path, self.manifest) if path.exists() else None
+        if stored and (stored.is_by_hand or self.record.cache is None):
+            return stored
+        if stored and stored.source != self.weights.checksum:
+            stored = None
+        cache = self._cache_to_fit_on(self.record.cache, ["validation scans"])
+        if not cache and not stored:
+            cache = self._cache_to_fit_on(self.cache_path, ["validation scans", "validation labels", "training labels"])
+        if not cache:
+            if not stored:
+                warn("The run's validation labels are not at hand to fit the decoding to, so every threshold is 0.5.")
+            return stored or Decoding()
+        inputs = learnt_from(cache, self.config, None) | {"code": versioned("decoding", "")}
+        # A fit from before inputs were recorded stands for as long as the cache from that time does.
+        if stored and (not changed_inputs(stored.inputs, inputs) if stored.inputs else cache.outdated()):
+            return stored
+        return self._fit(cache, inputs)
 
     def graphs(self, split: Split) -> Graphs:
-        return decode(self.dense(split), self.decoding, self.manifest)
+        return decode(self.predicted(split).dense, self.decoding, self.manifest, self.cache.timeline)
 
-    def predict(self, split: Split, out: Path | None = None) -> Graphs:
+    def predict(self, split: Split, out: Path) -> Graphs:
         """Writes the split's predictions."""
-        folder = out or self.predictions_folder(split)
-        return write_predictions(folder, self.dense(split), self.decoding, self.cache.manifest, self.cache_origin())
+        return write_predictions(out, self.predicted(split), self.decoding, self.cache.manifest, self.cache.timeline)
+
+    def predict_and_keep(self, split: Split) -> Graphs:
+        """They are kept in the run for next time, if it can take them."""
+        folder = self.predictions_folder(split)
+        if can_write(folder):
+            _ = self.predicted(split), self.decoding  # A fault in these is not to be passed over.
+            try:
+                return self.predict(split, folder)
+            except (InputError, PermissionError) as error:
+                warn(f"These predictions are not stored: {error}")
+        return self.graphs(split)

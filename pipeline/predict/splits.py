@@ -26,10 +26,11 @@ class SplitChunks(Dataset[Moments]):
 
     def __init__(self, reader: MomentReader, split: Split, window: int) -> None:
         self.reader, self.window = reader, window
+        scenes = [SceneId(take, scan) for take, scans in reader.cache.takes(split).items() for scan in range(scans)]
         self.scenes = [
-            [SceneId(take, scan) for scan in range(first, min(first + CHUNK_SCANS, scans))]
-            for take, scans in reader.cache.takes(split).items()
-            for first in range(0, scans, CHUNK_SCANS)
+            stretch[first : first + CHUNK_SCANS]
+            for stretch in reader.cache.timeline.runs(scenes)
+            for first in range(0, len(stretch), CHUNK_SCANS)
         ]
 
     def __len__(self) -> int:

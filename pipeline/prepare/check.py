@@ -94,6 +94,7 @@ def check_data(job: Job, trust_geometry: bool = False) -> tuple[Problems, list[s
         )
     kind = "Simulated data" if dataset.manifest.simulated else dataset.manifest.name
     summary = [f"{kind} in {dataset.root}: {len(scans):,} scans in takes {list(dataset.takes)}."]
+    summary += dataset.describe()
     summary += _box_table(dataset, settings.views[0])
     if scans and all(len(_usable(scan, settings.views)) == len(settings.views) for scan in scans):
         try:

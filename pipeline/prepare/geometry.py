@@ -1,10 +1,10 @@
-"""Tests on a few scans that the clouds, poses, cameras and photos describe one room.
+"""Tests that a cloud, poses, cameras, photos and labels describe one room: on a few scans of a take, or on a stream.
 
 The limits have not met the real recordings. So they are wide, and only a fault in most of a take's samples is an error.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,14 +13,19 @@ import numpy as np
 from ..errors import InputError, Problems
 from ..manifest import Manifest, is_staff
 from ..sources.cameras import Array, Camera
-from ..sources.clouds import Cloud
-from ..sources.images import read_photo
+from ..sources.clouds import Cloud, DepthMaps
+from ..sources.images import read_depth_mm, read_photo
 from ..sources.poses import read_poses
 from ..sources.recording import Scan
+from . import registration
 
 SAMPLES_PER_TAKE = 5
-MIN_FAILURES = 3
+SAMPLE_POINTS = 60_000
 GRID = (96, 128)
+AGREES, DISAGREES = 0.5, 0.15
+"""Correlations between a photo and the cloud's colours."""
+MIN_REGISTRATION_GAIN = 1.1
+TURNS = {"upside down": (slice(None, None, -1),) * 2, "mirrored": (slice(None), slice(None, None, -1))}
 
 
 class Finding(NamedTuple):
@@ -29,30 +34,72 @@ class Finding(NamedTuple):
     gross: bool = True
 
 
+class Seen(NamedTuple):
+    """The points that a camera sees: for each cell of a coarse grid, the nearest."""
+
+    fractions: Array
+    """y and x"""
+    colours: Array
+
+    @classmethod
+    def by(cls, camera: Camera, cloud: Cloud) -> "Seen":
+        fractions, visible = camera.locate(cloud.points_m)
+        inside = np.flatnonzero(visible)
+        inside = inside[np.argsort(np.linalg.norm(cloud.points_m[inside] - camera.position_m, axis=1))]
+        cells = (fractions[inside, ::-1] * GRID).astype(int) @ [GRID[1], 1]
+        front = inside[np.unique(cells, return_index=True)[1]]
+        return cls(fractions[front, ::-1], cloud.colours[front])
+
+    def agreement(self, photo: Array, mix: Array | None = None) -> float:
+        """The correlation of their colours with the photo's, or of one `mix` of the channels."""
+        if len(self.colours) < 100:
+            return 0.0
+        pictured = photo[tuple((self.fractions * photo.shape[:2]).astype(int).T)]
+        sides = (self.colours, pictured) if mix is None else (self.colours @ mix, pictured @ mix)
+        a, b = ((values - values.mean(axis=0)).ravel() for values in sides)
+        return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-9))
+
+
 def sample(scans: Sequence[Scan]) -> list[Scan]:
     return [scans[i] for i in np.unique(np.linspace(0.1, 0.9, SAMPLES_PER_TAKE) * len(scans) // 1).astype(int)]
 
 
-def colour_agreement(cloud: Cloud, camera: Camera, photo: Array) -> float:
-    """The correlation between the photo and the colours of the points nearest to the camera, on a coarse grid."""
-    fractions, visible = camera.locate(cloud.points_m)
-    nearest_first = np.argsort(np.linalg.norm(cloud.points_m[visible] - camera.position_m, axis=1))
-    fractions, colours = fractions[visible][nearest_first, ::-1], cloud.colours[visible][nearest_first]
-    front = np.unique((fractions * GRID).astype(int) @ [GRID[1], 1], return_index=True)[1]
-    if len(front) < 100:
-        return 0.0
-    pictured = photo[tuple((fractions[front] * photo.shape[:2]).astype(int).T)]
-    a, b = ((values - values.mean(axis=0)).ravel() for values in (colours[front], pictured))
-    return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-9))
+def thinned(cloud: Cloud, points: int = SAMPLE_POINTS) -> Cloud:
+    """About so many of its finite points."""
+    points_m, colours = (array[:: len(array) // points + 1] for array in cloud)
+    finite = np.isfinite(points_m).all(axis=1)
+    return Cloud(points_m[finite], colours[finite])
 
 
-def _room(points_m: Array) -> Iterator[Finding]:
-    low, high = np.percentile(points_m, [1, 99], axis=0)
+def room_findings(points_m: Array, about_units: str) -> Iterator[Finding]:
+    """Readings far from the rest, as through a door, do not count."""
+    distances_m = np.abs(points_m - np.median(points_m, axis=0)).max(axis=1)
+    low, high = np.percentile(points_m[distances_m <= 5 * np.median(distances_m)], [1, 99], axis=0)
+    across, height = (high - low)[[0, 2]].max(), high[1] - low[1]
     if abs(low[1]) > 0.5:
         yield Finding("floor", f"the floor is at y = {low[1]:.2f} m, not 0. Is y the upward axis?")
-    if not 2 < (across := (high - low)[[0, 2]].max()) < 11 or high[1] - low[1] > 4.5:
-        size = f"{across:.3g} m across and {high[1] - low[1]:.3g} m high"
-        yield Finding("size", f"the room is {size}. Is the manifest's units_per_metre the right unit?")
+    if not 2 < across < 11 or height > 4.5:
+        yield Finding("size", f"the room is {across:.3g} m across and {height:.3g} m high. {about_units}")
+
+
+def photo_findings(cloud: Cloud, photos: Mapping[int, Array], cameras: Mapping[int, Camera]) -> Iterator[Finding]:
+    """A cloud's colours may mean nothing. So a photo is surely wrong only if something else agrees with them."""
+    seen = {view: Seen.by(cameras[view], cloud) for view in photos}
+    own = {view: seen[view].agreement(photo) for view, photo in photos.items()}
+    for view, photo in photos.items():
+        topic = f"camera {view}"
+        if seen[view].agreement(photo, np.array([1, 0, -1])) < -0.3 and seen[view].agreement(photo[..., ::-1]) > AGREES:
+            yield Finding(topic, f"{topic}'s photos have the cloud's red and blue swapped. Both must be RGB, not BGR.")
+        elif own[view] < AGREES:
+            guesses = {f"if they are {name}": seen[view].agreement(photo[turn]) for name, turn in TURNS.items()}
+            for other, camera in cameras.items():
+                guesses[f"with camera {other}'s calibration"] = Seen.by(camera, cloud).agreement(photo)
+            guess = max(guesses, key=guesses.__getitem__)
+            detail = f"{topic}'s photos disagree with the cloud's colours (correlation {own[view]:.2f})"
+            if guesses[guess] > max(own[view] + 0.25, 0.4):
+                yield Finding(topic, f"{detail}, but agree {guess} ({guesses[guess]:.2f}).")
+            elif own[view] < DISAGREES:
+                yield Finding(topic, f"{detail}. Is its calibration right?", gross=max(own.values()) > AGREES)
 
 
 def _people(poses: dict[str, Array], points_m: Array) -> Iterator[Finding]:
@@ -64,42 +111,64 @@ def _people(poses: dict[str, Array], points_m: Array) -> Iterator[Finding]:
         yield Finding("inside", "every pose lies outside the cloud. Do poses and clouds have the same unit and axes?")
 
 
-def _photos(scan: Scan, cloud: Cloud, views: Sequence[int]) -> Iterator[Finding]:
-    for view in views:
-        photo = read_photo(scan.photos[view], scan.cameras[view], GRID)
-        if (own := colour_agreement(cloud, scan.cameras[view], photo)) < 0.5:
-            best, other = max((colour_agreement(cloud, camera, photo), k) for k, camera in scan.cameras.items())
-            swapped = best > max(own + 0.25, 0.4)
-            hint = f", but agree with camera {other}'s calibration ({best:.2f}). Are they swapped?" if swapped else "."
-            if swapped or own < 0.15:
-                detail = f"camera {view}'s photos disagree with the cloud's colours (correlation {own:.2f}){hint}"
-                yield Finding(f"camera {view}", detail, swapped)
+def _depth(maps: DepthMaps) -> Iterator[Finding]:
+    for view in maps.views:
+        photo = read_photo(view.photo, view.camera, (0, registration.WIDTH_PX))
+        misfit = registration.misfit(read_depth_mm(view.depth, view.camera), photo)
+        if misfit and misfit.gain > MIN_REGISTRATION_GAIN:
+            yield Finding(
+                f"depth of {view.camera}",
+                f"the edges in depth maps such as {view.depth} lie {misfit.offset:.0%} of the width from the photo's. "
+                "Register the depth to the colour camera, as the sensor's SDK does.",
+            )
 
 
 def _findings(scan: Scan, views: Sequence[int], manifest: Manifest) -> list[Finding]:
     try:
-        points_m, colours = scan.cloud.read()
-        kept = np.flatnonzero(np.isfinite(points_m).all(axis=1))[:: len(points_m) // 60_000 + 1]
-        cloud, poses = (
-            Cloud(points_m[kept], colours[kept]),
-            read_poses(scan.poses, manifest.patient) if scan.poses else {},
-        )
-        return (
-            [*_room(cloud.points_m), *_people(poses, cloud.points_m), *_photos(scan, cloud, views)] if len(kept) else []
-        )
+        cloud, poses = thinned(scan.cloud.read()), read_poses(scan.poses, manifest.patient) if scan.poses else {}
+        photos = {view: read_photo(scan.photos[view], scan.cameras[view], GRID) for view in views}
+        found = list(_depth(scan.cloud)) if isinstance(scan.cloud, DepthMaps) else []
     except InputError:
         return []  # Bad files are named by whatever reads them all.
+    if not len(cloud.points_m):
+        return []
+    about_units = (
+        "Is the depth in millimetres, and the calibration in metres?"
+        if isinstance(scan.cloud, DepthMaps)
+        else "Is the manifest's units_per_metre the right unit?"
+    )
+    found += [*room_findings(cloud.points_m, about_units), *_people(poses, cloud.points_m)]
+    return found + list(photo_findings(cloud, photos, scan.cameras))
+
+
+def _check_head_counts(scans: Sequence[Scan], manifest: Manifest, problems: Problems) -> None:
+    """Whoever is labelled has a pose, if poses are there at all. Another take's labels break that."""
+    both = [scan for scan in scans if scan.poses and scan.graph]
+    if len(both) < SAMPLES_PER_TAKE:
+        return
+    tried, unfit = both[:: len(both) // 40 + 1], []
+    for scan in tried:
+        with Problems().collect():
+            assert scan.poses and scan.graph
+            if sum(map(is_staff, scan.graph.entities)) > sum(map(is_staff, read_poses(scan.poses, manifest.patient))):
+                unfit.append(scan.id)
+    if 2 * len(unfit) > len(tried):
+        problems.errors.append(
+            f"Take {unfit[0].take}, in {len(unfit)} of {len(tried)} sampled scans, such as {unfit[0]}: the labels have "
+            "more staff than the poses. Are they this take's labels? If you know better, pass --trust-geometry."
+        )
 
 
 def check_geometry(scans: Sequence[Scan], views: Sequence[int], manifest: Manifest, problems: Problems) -> None:
     """Tests one take."""
+    _check_head_counts(scans, manifest, problems)
     chosen = sample(scans)
     with ThreadPoolExecutor(2) as pool:
         found = [f for findings in pool.map(lambda scan: _findings(scan, views, manifest), chosen) for f in findings]
     counts, gross = Counter(f.topic for f in found), Counter(f.topic for f in found if f.gross)
     for topic, finding in {f.topic: f for f in sorted(found, key=lambda f: f.gross)}.items():
         message = f"Take {scans[0].id.take}, in {counts[topic]} of {len(chosen)} sampled scans: {finding.detail}"
-        if gross[topic] >= max(MIN_FAILURES, 0.75 * len(chosen)):
+        if 2 * gross[topic] > len(chosen):
             problems.errors.append(f"{message} If you know better, pass --trust-geometry.")
-        elif 2 * counts[topic] > len(chosen):
+        elif gross[topic] > 1 or 2 * counts[topic] > len(chosen):
             problems.warnings.append(message)

@@ -7,8 +7,8 @@ from pathlib import Path
 from ..cache.index import has_index, read_index
 from ..config import Config, load_config
 from ..errors import Problems
-from ..manifest import load_manifest
-from ..sources.dataset import Dataset, check_views, open_dataset, with_labels
+from ..sources.dataset import Dataset, check_views, open_dataset
+from ..sources.joining import with_labels
 
 DEFAULT_DATA = Path("datasets/4D-OR")
 
@@ -41,6 +41,6 @@ class Job:
 
     def open(self, problems: Problems, labels_required: bool = True) -> Dataset:
         """Reads the lists, calibration and labels, and opens no photo or cloud."""
-        dataset = open_dataset(self.data, problems, load_manifest(self.manifest) if self.manifest else None)
+        dataset = open_dataset(self.data, problems, self.manifest)
         check_views(dataset, self.config.prepare.views, problems)
-        return with_labels(dataset, self.labels, problems, labels_required)
+        return with_labels(dataset, self.data, self.labels, problems, labels_required)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..cache.text import LLAVA_MED
 from ..compute.cards import find_device
-from ..compute.hardware import Hardware, is_out_of_memory
-from ..errors import InputError, first_line, some, warn
+from ..compute.hardware import Hardware
+from ..errors import InputError, first_line, is_out_of_memory, some, warn
 from ..progress import progress_bar
 
 LLAVA_MED_REVISION = "91bb16c122001ddc9cf1fd36ce1dae09448943a2"

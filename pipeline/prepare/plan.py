@@ -8,7 +8,9 @@ from pathlib import Path
 from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
 from ..config import PrepareSettings
 from ..files import digest
+from ..graphs import SceneId
 from ..manifest import instance_of
+from ..provenance import versioned
 from ..sources.clouds import CloudFile
 from ..sources.dataset import Dataset
 from ..sources.recording import Scan
@@ -19,6 +21,8 @@ class BlockPlan:
     scans: list[Scan]
     lead_in: list[Scan]
     """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
+    after_gaps: list[SceneId]
+    """Those of both that have no past."""
     fingerprints: dict[str, str]
     """By stage."""
 
@@ -45,21 +49,23 @@ def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPl
         if scan.graph is None:
             return None
         located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
-        return scan.graph.entities, scan.graph.relations, located
+        return scan.graph.entities, scan.graph.relations, located, scan.staff_names
 
-    manifest = dataset.manifest
+    manifest, timeline = dataset.manifest, dataset.timeline()
     vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
     for take in dataset.takes.values():
         cameras = {view: take[0].cameras[view].model_dump() for view in settings.views}
         for start in range(0, len(take), settings.block_scans):
             scans = take[start : start + settings.block_scans]
             lead_in = take[max(0, start - settings.points.span + 1) : start]
-            points = digest(settings.points.model_dump(), len(lead_in), [cloud(scan) for scan in lead_in + scans])
+            after_gaps = [s.id for s in (lead_in + scans)[1:] if timeline.stretch(s.id) == s.id]
+            clouds = [cloud(scan) for scan in lead_in + scans]
+            points = versioned(POINTS, digest(settings.points.model_dump(), len(lead_in), clouds, after_gaps))
             labels, stages = digest(vocabulary, [target(scan) for scan in scans]), {POINTS: points}
             for view in settings.views:
                 photos = [stamp(scan.photos[view]) for scan in scans]
-                stages[of_view(FRAMES, view)] = digest(settings.frames.model_dump(), photos)
-                stages[of_view(PROJECTIONS, view)] = digest(points, cameras[view])
-                stages[of_view(TARGETS, view)] = digest(labels, cameras[view])
-            yield BlockPlan(scans, lead_in, stages)
+                stages[of_view(FRAMES, view)] = versioned(FRAMES, digest(settings.frames.model_dump(), photos))
+                stages[of_view(PROJECTIONS, view)] = versioned(PROJECTIONS, digest(points, cameras[view]))
+                stages[of_view(TARGETS, view)] = versioned(TARGETS, digest(labels, cameras[view]))
+            yield BlockPlan(scans, lead_in, after_gaps, stages)
         stamp.cache_clear()

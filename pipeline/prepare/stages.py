@@ -21,6 +21,7 @@ from ..cache.index import (
 from ..cache.reader import Cache
 from ..cluster import run_tasks
 from ..errors import Problems, command
+from ..provenance import CODE_VERSIONS
 from ..sources.dataset import Dataset
 from .geometry import check_geometry
 from .job import Job
@@ -34,6 +35,8 @@ class Prepared(NamedTuple):
     scans: int
     built: list[str]
     """The blocks that were written, as stage/block."""
+    sources: list[str]
+    """In words: the labels, manifest and splits that were used."""
 
 
 def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> Index:
@@ -47,6 +50,9 @@ def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> 
         data=job.data,
         labels=job.labels,
         manifest_file=job.manifest,
+        read_from=[*dataset.label_files, *filter(None, [dataset.manifest_file])],
+        times_s={take: [scan.time_s for scan in scans] for take, scans in dataset.takes.items()},
+        code_versions={stage: CODE_VERSIONS[stage] for stage in ALL_STAGES},
         takes={take: len(scans) for take, scans in dataset.takes.items()},
         source_px={
             take: {view: c.size_px for view, c in scans[0].cameras.items()} for take, scans in dataset.takes.items()
@@ -98,4 +104,5 @@ def prepare(
             problems.errors += faults
     problems.errors.sort()
     problems.raise_errors("The rest of the work is kept. Mend these files and run the same command again.")
-    return Prepared(sum(index.takes.values()), [f"{stage}/{t.plan.name}" for t in tasks for stage in t.stages])
+    built = [f"{stage}/{task.plan.name}" for task in tasks for stage in task.stages]
+    return Prepared(sum(index.takes.values()), built, dataset.describe())

@@ -1,23 +1,25 @@
 """Boxes for the labelled entities: people's from their joints, furniture's from instance labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 
 from ..errors import Problems
 from ..graphs import Box, SceneGraph
 from ..manifest import Manifest, instance_of, is_staff
 from ..sources.cameras import Array, Camera
-from ..sources.clouds import Cloud, read_instances
+from ..sources.clouds import Cloud, read_instance_file, read_instances
 from ..sources.poses import read_poses
 from ..sources.recording import Scan
 
 Source = Literal["the layout's boxes", "joints", "true instance labels", "predicted instance labels"]
-ABOVE_FLOOR_M = 0.1
-NEAR_JOINT_M = 0.25
+NEAR_JOINT_M, BELOW_JOINT_M = 0.22, 0.03
+MIN_SUPPORT = 2e-4
+"""The share of a cloud that must lie at a joint. Stray readings give less, and a body five times as much."""
 CLUMP_CELL_M = 0.12
 SAMPLE_POINTS = 60_000
 
@@ -33,7 +35,7 @@ def box_source(scan: Scan, name: str, manifest: Manifest) -> Source | None:
         return None
     if scan.instances_are_true:
         return "true instance labels"
-    return None if is_staff(name) else "predicted instance labels"
+    return None if person else "predicted instance labels"  # Their numbers for people mean nothing.
 
 
 def bounds(camera: Camera, points_m: Array, trim_percent: float = 0.0) -> Box | None:
@@ -47,14 +49,27 @@ def bounds(camera: Camera, points_m: Array, trim_percent: float = 0.0) -> Box | 
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
 
 
-def is_embodied(joints_m: Array, points_m: Array) -> bool:
-    """Whether the cloud has points at a pose. An annotated pose can stay behind when its person has left."""
-    low, high = joints_m.min(axis=0) - NEAR_JOINT_M, joints_m.max(axis=0) + NEAR_JOINT_M
-    low[1] = max(low[1], ABOVE_FLOOR_M)
-    for axis in range(3):
-        points_m = points_m.compress((low[axis] < points_m[:, axis]) & (points_m[:, axis] < high[axis]), axis=0)
-    distances = np.linalg.norm(joints_m[:, None] - points_m[:: len(points_m) // 1000 + 1], axis=2)
-    return bool((distances < NEAR_JOINT_M).any(axis=1).mean() >= 0.25)
+def embodied(poses: Mapping[str, Array], points_m: Array) -> list[str]:
+    """The poses that have a body in the cloud. An annotated pose can stay behind when its person has left.
+
+    Most of its highest joints must have points beside or over them that are nearer to it than to any other pose.
+    A table next to it or under it has none there.
+    """
+    if not poses:
+        return []
+    owners = np.repeat(np.arange(len(poses)), [len(joints_m) for joints_m in poses.values()])
+    everyone_m, found = np.concatenate(list(poses.values())), []
+    for number, (name, joints_m) in enumerate(poses.items()):
+        top_m, near_m = joints_m[np.argsort(-joints_m[:, 1])[: max(1, len(joints_m) // 3)]], points_m
+        for axis in 1, 0, 2:
+            low, high = top_m[:, axis].min() - NEAR_JOINT_M, top_m[:, axis].max() + NEAR_JOINT_M
+            near_m = near_m.compress((low < near_m[:, axis]) & (near_m[:, axis] < high), axis=0)
+        near_m = near_m[:: (stride := len(near_m) // 300 + 1)]
+        own_m = near_m[owners[cdist(near_m, everyone_m).argmin(axis=1)] == number]
+        supports = (cdist(top_m, own_m) < NEAR_JOINT_M) & (own_m[:, 1] > top_m[:, 1:2] - BELOW_JOINT_M)
+        if (stride * supports.sum(axis=1) > MIN_SUPPORT * len(points_m)).mean() > 0.5:
+            found.append(name)
+    return found
 
 
 def without_strays(points_m: Array) -> Array:
@@ -81,12 +96,12 @@ def outlines(scan: Scan, cloud: Callable[[], Cloud], manifest: Manifest) -> dict
     sources = {name: box_source(scan, name, manifest) for name in (scan.graph.entities if scan.graph else ())}
     found = {}
     if scan.poses and "joints" in sources.values():
-        poses = read_poses(scan.poses, manifest.patient)
+        poses = read_poses(scan.poses, manifest.patient, scan.staff_names)
         sample_m = cloud().points_m[:: len(cloud().points_m) // SAMPLE_POINTS + 1].copy()
-        found = {name: Outline(joints_m, 0.0) for name, joints_m in poses.items() if is_embodied(joints_m, sample_m)}
+        found = {name: Outline(poses[name], 0.0) for name in embodied(poses, sample_m)}
     from_labels = [name for name, source in sources.items() if source and source.endswith("instance labels")]
     if scan.instances and from_labels:
-        instances = read_instances(scan.instances, len(cloud().points_m))
+        instances = read_instances(scan.instances, cloud())
         for name in from_labels:
             own = np.flatnonzero(instances == instance_of(name, manifest))
             points_m = cloud().points_m.take(own[:: len(own) // 2000 + 1], 0)
@@ -103,11 +118,20 @@ def boxed_graph(scan: Scan, located: dict[str, Outline], view: int) -> SceneGrap
     return replace(scan.graph, entities={name: boxes.get(name) for name in scan.graph.entities})
 
 
+def unsourced(scan: Scan, view: int, manifest: Manifest) -> list[str]:
+    """The entities that may well be in view, but whose boxes no file gives."""
+    names = list(scan.graph.entities) if scan.graph else []
+    if scan.boxes_view is not None:
+        return [] if scan.boxes_view == view else names
+    return [name for name in names if box_source(scan, name, manifest) is None]
+
+
 def inspect_annotations(scan: Scan, points: int | None, problems: Problems) -> None:
-    """Names the faults in a scan's poses and instance labels, without the cloud."""
+    """Names the faults in a scan's poses and instance labels. Reads the cloud only if its `points` do not fit."""
     if scan.poses:
         with problems.collect():
             read_poses(scan.poses, None)
     if scan.instances:
         with problems.collect():
-            read_instances(scan.instances, points)
+            if points not in (len(read_instance_file(scan.instances)), None):
+                read_instances(scan.instances, scan.cloud.read())

@@ -10,6 +10,7 @@ from ..cache.reader import Cache
 from ..cache.text import LLAVA_MED, model_name, prompts, text_block
 from ..errors import InputError
 from ..files import digest
+from ..provenance import versioned
 
 
 def embed_text(cache: Path, model: str = LLAVA_MED) -> bool:
@@ -19,7 +20,7 @@ def embed_text(cache: Path, model: str = LLAVA_MED) -> bool:
         opened, model = Cache(cache), model_name(model)
         triplets, predicates = sentences = prompts(opened.manifest)
         files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path(model).glob("*.*"))]
-        block, fingerprint = text_block(opened, model), digest(model, files, sentences)
+        block, fingerprint = text_block(opened, model), versioned(TEXT, digest(model, files, sentences))
         if computed := not block.matches(fingerprint):
             from .language_model import embed_sentences
 

@@ -16,6 +16,7 @@ from ..cache.targets import to_arrays
 from ..config import PrepareSettings
 from ..errors import InputError, Problems
 from ..manifest import Manifest
+from ..provenance import file_mark
 from ..sources.cameras import Array
 from ..sources.clouds import Cloud
 from ..sources.images import read_photo
@@ -23,7 +24,7 @@ from ..sources.recording import Scan
 from .frames import encode_frame, frame_size
 from .plan import BlockPlan
 from .points import AnchorTracker, project_anchors, voxelise
-from .targets import Outline, boxed_graph, inspect_annotations, outlines
+from .targets import Outline, boxed_graph, inspect_annotations, outlines, unsourced
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +53,7 @@ class _Builder:
         self.tracker = AnchorTracker(task.settings.points)
         self.columns: dict[str, dict[str, list[Array]]] = {stage: defaultdict(list) for stage in task.stages}
         self.failed: set[str] = set()
+        self.marks: dict[str, list[str]] = defaultdict(list)
 
     def add(self, stage: str, make_row: Callable[[], dict[str, Array]]) -> None:
         """A bad file fails its stage of this block, but the reading goes on, so that all bad files are named."""
@@ -65,10 +67,14 @@ class _Builder:
 
     def frame(self, scan: Scan, view: int) -> dict[str, Array]:
         photo = read_photo(scan.photos[view], scan.cameras[view], frame_size(self.settings.frames.short_side))
+        self.marks[of_view(FRAMES, view)].append(file_mark(scan.photos[view]))
         return {"jpeg": encode_frame(photo, self.settings.frames)}
 
     def points(self, scan: Scan, cloud: Cloud) -> dict[str, Array]:
         voxels = scan_voxels(scan, cloud, self.settings.points.voxel_m)
+        if scan.id in self.task.plan.after_gaps:
+            self.tracker = AnchorTracker(self.settings.points)
+        self.marks[POINTS] += map(file_mark, scan.cloud.files())
         # The stored cloud is for looking at. Steps of 8 mm and 64 shades are enough, and compress far better.
         points_m = (np.round(voxels.points_m.T * 128) / 128).astype(np.float16)
         stored = {"points_m": points_m, "colours": voxels.colours.T & 0b11111100}
@@ -76,7 +82,8 @@ class _Builder:
 
     def targets(self, scan: Scan, located: Callable[[], dict[str, Outline]], view: int) -> dict[str, Array]:
         try:
-            return to_arrays(boxed_graph(scan, located(), view), self.task.manifest)._asdict()
+            manifest = self.task.manifest
+            return to_arrays(boxed_graph(scan, located(), view), manifest, unsourced(scan, view, manifest))._asdict()
         except InputError:
             inspect_annotations(scan, None, self.problems)
             raise
@@ -84,6 +91,7 @@ class _Builder:
     def lead_in(self, scan: Scan) -> None:
         self.add(POINTS, lambda: self.points(scan, scan.cloud.read()))
         self.columns.get(POINTS, {}).clear()
+        self.marks[POINTS].clear()
 
     def read(self, scan: Scan) -> None:
         cloud = cache(scan.cloud.read)
@@ -119,5 +127,6 @@ def build_block(task: BlockTask) -> list[str]:
         builder.project(view)
     for stage, columns in builder.columns.items():
         if stage not in builder.failed:
-            write_block(task.cache / stage / plan.name, columns, plan.fingerprints[stage])
+            notes = {"marks": " ".join(builder.marks[stage])} if builder.marks[stage] else {}
+            write_block(task.cache / stage / plan.name, columns, plan.fingerprints[stage], notes)
     return builder.problems.errors

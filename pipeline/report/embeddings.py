@@ -11,8 +11,9 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
 from ..cache.text import Embeddings
-from ..files import owning, replacing
+from ..files import replacing
 from ..tables import write_csv
+from ..writing import lock_folder
 
 FIGURE, SEPARATION = "tsne.png", "separation.csv"
 
@@ -36,7 +37,7 @@ def draw_embeddings(models: Sequence[Embeddings], predicates: Sequence[str], out
     for text in figure.legend(*axes.get_legend_handles_labels(), loc="outside right center").get_texts():
         text.set_parse_math(False)
     table = pd.DataFrame(separations.items(), columns=["model", "separation"])
-    with owning(out, "comparison", [FIGURE, SEPARATION]), replacing(out / FIGURE) as partial:
+    with lock_folder(out, "comparison", [FIGURE, SEPARATION]), replacing(out / FIGURE) as partial:
         figure.savefig(partial, dpi=130)
         write_csv(out / SEPARATION, table)
     return table

@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from ..files import MANIFESTS, owning, write_text
+from ..files import MANIFESTS, write_json, write_text
 from ..manifest import class_of
-from ..predict.events import runs
+from ..sources.cameras import Array
 from ..sources.images import decode_photo
 from ..tables import latex_text, terminal_text, write_csv
 from ..train.run import read_metrics
+from ..writing import publishing
 from .drawing import draw_comparison, draw_view, renamed, sheet
 from .evaluation import Evaluation
 from .matching import box_array, overlaps
-from .scores import BLOCK_SCANS, EMPTY
+from .scores import EMPTY, Scores, block_of
 
-TABLE, BY_TAKE, PAGE = "per_predicate.csv", "per_take.csv", "report.html"
+TABLE, BY_TAKE, INPUTS, PAGE = "per_predicate.csv", "per_take.csv", "report_inputs.json", "report.html"
 WORST_SCENES = 4
 CURVES = {"loss": "Training loss", "val_macro_f1": "Validation F1, plain decoding", "samples_per_s": "Samples a second"}
 
@@ -39,26 +40,26 @@ def render(template: str, **values: Any) -> str:
     return templates.get_template(template).render(values)
 
 
-class Timeline(NamedTuple):
+Spans = list[tuple[float, float]]
+
+
+class Chart(NamedTuple):
     take: int
-    length: int
-    rows: list[tuple[str, list[list[int]], list[list[int]]]]
-    """For each predicate, the runs of scans in which it is true, and those in which it is predicted."""
+    length_s: float
+    rows: list[tuple[str, Spans, Spans]]
+    """For each predicate, the seconds from and to which it is true, and those in which it is predicted."""
 
 
-def _timelines(evaluation: Evaluation) -> Iterator[Timeline]:
-    scores = evaluation.scores
-    for take in evaluation.takes:
-        own = np.array([scene.take == take for scene in scores.scenes])
-        scans, confusion = np.array([scene.scan for scene in scores.scenes])[own], scores.confusion[own]
-        rows = [
-            (
-                name,
-                *(list(runs(scans[counts.any(axis=1)].tolist())) for counts in (confusion[:, i], confusion[:, :, i])),
-            )
-            for i, name in enumerate(scores.labels[:-1])
-        ]
-        yield Timeline(take, int(scans.max()) + 1, rows)  # type: ignore[arg-type]
+def _chart(scores: Scores, take: int) -> Chart:
+    scenes, confusion, timeline = scores.scenes[scores.span(take)], scores.confusion[scores.span(take)], scores.timeline
+
+    def spans(holds: Array) -> Spans:
+        runs = timeline.runs([scenes[index] for index in np.flatnonzero(holds)])
+        return [(timeline.start_s(run[0]), timeline.end_s(run[-1])) for run in runs]
+
+    true, predicted = (map(spans, confusion.sum(axis=axis).T) for axis in (2, 1))
+    rows = zip(scores.labels[:-1], true, predicted)
+    return Chart(take, timeline.end_s(scenes[-1]), list(rows))
 
 
 def _curves(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
@@ -90,7 +91,7 @@ def _worst_scenes(evaluation: Evaluation) -> Iterator[tuple[str, int, str]]:
     scores, cache = evaluation.scores, evaluation.cache
     errors = scores.confusion.sum(axis=(1, 2)) - scores.confusion.trace(axis1=1, axis2=2)
     ranked = sorted((count, scene) for count, scene in zip(errors.tolist(), scores.scenes) if count)
-    by_block = {(scene.take, scene.scan // BLOCK_SCANS): (count, scene) for count, scene in ranked}
+    by_block = {block_of(scene, scores.timeline): (count, scene) for count, scene in ranked}
     for count, scene in sorted(by_block.values(), reverse=True)[:WORST_SCENES]:
         predicted = renamed(evaluation.predicted.get(scene, EMPTY), scores.renamings[scene])
         panels = draw_comparison(predicted, evaluation.truth[scene])
@@ -117,13 +118,14 @@ def write_report(evaluation: Evaluation, out: Path) -> str:
         by_take={take: table.f1.tolist() for take, table in by_take.items()},
         published={method: column.dropna().to_dict() for method, column in published.items()},
         confusion=scores.confusion.sum(axis=0).tolist(),
-        timelines=list(_timelines(evaluation)),
+        timelines=[_chart(scores, take) for take in evaluation.takes],
         curves=list(_curves(evaluation)),
         recall=detector_recall(evaluation),
         worst=list(_worst_scenes(evaluation)),
     )
-    with owning(out, "report", [TABLE, BY_TAKE, PAGE]):
-        write_csv(out / TABLE, evaluation.table)
-        write_csv(out / BY_TAKE, pd.concat(by_take, names=["take", None]).reset_index("take"))
-        write_text(out / PAGE, page)
+    with publishing(out, "report", [TABLE, BY_TAKE, INPUTS, PAGE]) as draft:
+        write_csv(draft / TABLE, evaluation.table)
+        write_csv(draft / BY_TAKE, pd.concat(by_take, names=["take", None]).reset_index("take"))
+        write_json(draft / INPUTS, evaluation.inputs())
+        write_text(draft / PAGE, page)
     return "\n".join([terminal_text(evaluation.table), "", *facts, *cautions, f"Wrote {out / TABLE} and {out / PAGE}."])

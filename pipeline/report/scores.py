@@ -1,8 +1,10 @@
 """The official rule: one true and one predicted label for every ordered pair of true entities. See docs/metrics.md."""
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
-from itertools import permutations
+from functools import cached_property
+from itertools import pairwise, permutations, starmap
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -12,11 +14,19 @@ from ..errors import InputError, suggestion
 from ..graphs import Graphs, Relation, SceneGraph, SceneId
 from ..manifest import Manifest, is_staff
 from ..sources.cameras import Array
-from .matching import Renaming, Rule, can_match_boxes, match
+from ..timing import EVEN, Timeline
+from .matching import Renaming, Rule, can_match_boxes, match, unboxed_staff
 
-BLOCK_SCANS = 30
+BLOCK_S = 30
 RESAMPLES = 2000
+MIN_EVENTS, MIN_BLOCKS = 5, 10
+"""With fewer, resampling misses most of the uncertainty: two events can well score the same."""
 EMPTY = SceneGraph({}, ())
+
+
+def block_of(scene: SceneId, timeline: Timeline) -> tuple[int, int]:
+    """The block of time that a scan is resampled with."""
+    return scene.take, int(timeline.start_s(scene) // BLOCK_S)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
@@ -63,6 +73,7 @@ class Scores:
     unscored: int
     """Predicted relations that the rule passes over."""
     renamings: dict[SceneId, Renaming]
+    timeline: Timeline
 
     @property
     def rows(self) -> list[str]:
@@ -73,18 +84,31 @@ class Scores:
         """The mean over the predicates, without `none`: `macro_14` for 4D-OR."""
         return float(self.f1()[-2])
 
-    def _in_take(self, take: int | None) -> Array:
-        return self.confusion[[take in (None, scene.take) for scene in self.scenes]]
+    def span(self, take: int | None) -> slice:
+        """A take's place among the scans."""
+        if take is None:
+            return slice(None)
+        return slice(bisect_left(self.scenes, (take, 0)), bisect_left(self.scenes, (take + 1, 0)))
 
     def f1(self, take: int | None = None) -> Array:
         """For each of `rows`."""
-        return with_means(f1(tally_of(self._in_take(take).sum(axis=0))))
+        return with_means(f1(tally_of(self.confusion[self.span(take)].sum(axis=0))))
+
+    @cached_property
+    def _blocks(self) -> Array:
+        blocks = [block_of(scene, self.timeline) for scene in self.scenes]
+        return np.unique(blocks, axis=0, return_inverse=True)[1].ravel()
+
+    def has_interval(self) -> Array:
+        """For each of `rows`: whether it rests on enough events, spread over enough blocks of time."""
+        holds = self.confusion[:, :-1].sum(axis=2) > 0
+        events, blocks = self.events()[:-1], np.array([len(set(self._blocks[column])) for column in holds.T])[:-1]
+        overall = self._blocks.max() + 1 >= MIN_BLOCKS and events.sum() >= MIN_BLOCKS
+        return np.array([*((events >= MIN_EVENTS) & (blocks >= MIN_EVENTS)), overall, overall, overall])
 
     def resampled_f1(self) -> Array:
         """[resample, row], drawing blocks of time. The draws depend on the scans alone, so two methods are paired."""
-        blocks = np.unique([(s.take, s.scan // BLOCK_SCANS) for s in self.scenes], axis=0, return_inverse=True)[
-            1
-        ].ravel()
+        blocks = self._blocks
         count = blocks.max() + 1
         tallies = np.zeros((count, len(self.labels), 3))
         np.add.at(tallies, blocks, tally_of(self.confusion))
@@ -96,14 +120,13 @@ class Scores:
 
     def events(self, take: int | None = None) -> Array:
         """For each label, the unbroken runs of scans in which it is true of some pair."""
-        holds = self.confusion[:, :-1].any(axis=2)
-        follows = [False, *(b == (a.take, a.scan + 1) for a, b in zip(self.scenes, self.scenes[1:]))]
-        starts = holds & ~(np.roll(holds, 1, axis=0) & np.array(follows)[:, None])
-        return np.asarray(starts[[take in (None, scene.take) for scene in self.scenes]].sum(axis=0))
+        holds = self.confusion[self.span(take), :-1].any(axis=2)
+        follows = [False, *starmap(self.timeline.follows, pairwise(self.scenes[self.span(take)]))]
+        return np.asarray((holds & ~(np.roll(holds, 1, axis=0) & np.array(follows)[:, None])).sum(axis=0))
 
     def table(self, take: int | None = None) -> pd.DataFrame:
         """Pooled, with intervals; or for one take, without."""
-        right, predicted, true = tally_of(self._in_take(take).sum(axis=0)).T
+        right, predicted, true = tally_of(self.confusion[self.span(take)].sum(axis=0)).T
         columns = {
             "predicate": self.rows,
             "precision": with_means(_ratio(right, predicted)),
@@ -112,11 +135,15 @@ class Scores:
             "support": [*true, true[:-1].sum(), true.sum()],
         }
         if take is None:
-            columns["f1_low"], columns["f1_high"] = Interval.of(self.resampled_f1())
+            columns["f1_low"], columns["f1_high"] = np.where(
+                self.has_interval(), Interval.of(self.resampled_f1()), np.nan
+            )
         return pd.DataFrame(columns | {"events": pd.array([*self.events(take)[:-1], None, None, None], "Int64")})
 
 
-def score(predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | None = None) -> Scores:
+def score(
+    predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | None = None, timeline: Timeline = EVEN
+) -> Scores:
     """Scores every scan of `truth`. One that `predicted` lacks counts as a graph without relations."""
     if rule not in (None, *get_args(Rule)):
         raise InputError(f"There is no matching rule {rule!r}. {suggestion(str(rule), get_args(Rule))}")
@@ -133,17 +160,19 @@ def score(predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | Non
         true, guess = truth[scene], predicted.get(scene, EMPTY)
         names = renamings[scene] = match(guess, true, rule, manifest.patient)
         open_pairs = true.by_pair()
+        # Where relations decide who is who, spare people would be free guesses.
+        surplus_counts = rule == "best" or (rule == "boxes" and bool(unboxed_staff(true)))
         for subject, predicate, target in guess.relations:
             if subject in names and target in names and subject != target:
                 counts[number[open_pairs.pop((names[subject], names[target]), "none")], number[predicate]] += 1
-            elif rule == "best" and any(is_staff(end) and end not in names for end in (subject, target)):
+            elif surplus_counts and any(is_staff(end) and end not in names for end in (subject, target)):
                 counts[-1, number[predicate]] += 1
             else:
                 unscored += 1
         for predicate in open_pairs.values():
             counts[number[predicate], none] += 1
         counts[none, none] = len(true.entities) * (len(true.entities) - 1) - counts[:-1].sum()
-    return Scores(rule, labels, scenes, confusion, unscored, renamings)
+    return Scores(rule, labels, scenes, confusion, unscored, renamings, timeline)
 
 
 def most_frequent(training: Graphs, truth: Graphs) -> Graphs:

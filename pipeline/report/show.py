@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
-from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
+from ..cache.index import FRAMES, POINTS, PROJECTIONS, of_view
 from ..cache.reader import Cache
-from ..cache.targets import GraphArrays, to_graph
 from ..errors import InputError
 from ..files import replacing
 from ..graphs import SceneGraph, SceneId
@@ -17,14 +17,11 @@ from ..sources.images import decode_photo
 from .drawing import draw_cloud, draw_comparison, draw_graph, draw_view, renamed, sheet
 from .scores import score
 
-
-def _true_graph(cache: Cache, scene: SceneId, view: int) -> SceneGraph:
-    cache.require([stage := of_view(TARGETS, view)])
-    return to_graph(GraphArrays(*(cache.read(stage, name, scene) for name in GraphArrays._fields)), cache.manifest)
+SIGNATURE = "Drawn by tritemp show"
 
 
 def _predicted_graph(saved: SavedModel, scene: SceneId) -> SceneGraph:
-    return saved.predict(saved.cache.manifest.split_of(scene.take) or "test")[scene]
+    return saved.predict_and_keep(saved.cache.manifest.split_of(scene.take) or "test")[scene]
 
 
 def describe_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) -> dict[str, Any]:
@@ -37,14 +34,14 @@ def describe_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None
         boxes = {name: box and np.multiply(box, size).round(2).tolist() for name, box in graph.entities.items()}
         return {"entities": boxes, "relations": graph.relations}
 
-    found = plain(_true_graph(cache, scene, view)) | {"bounds_m": [points_m.min(0).tolist(), points_m.max(0).tolist()]}
+    found = plain(cache.graph(scene, view)) | {"bounds_m": [points_m.min(0).tolist(), points_m.max(0).tolist()]}
     return found | ({"predicted": plain(_predicted_graph(saved, scene))} if saved else {})
 
 
 def draw_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) -> Image.Image:
     views = (saved.config.model if saved else cache.index.config.prepare).views
     cache.require([POINTS, *(of_view(stage, view) for stage in (FRAMES, PROJECTIONS) for view in views)])
-    truths = [_true_graph(cache, scene, view) for view in views]
+    truths = [cache.graph(scene, view) for view in views]
     frames = [decode_photo(cache.frame(scene, view)) for view in views]
     title = f"{'simulated ' * cache.manifest.simulated}{scene}"
     panels = [
@@ -64,9 +61,21 @@ def draw_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) ->
     return sheet([*panels, found, *(graphs or [draw_graph(predicted, "predicted")])], 3)
 
 
+def _is_ours(path: Path) -> bool:
+    try:
+        with Image.open(path) as picture:
+            return picture.info.get("comment") in (SIGNATURE, SIGNATURE.encode())
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
 def save_picture(picture: Image.Image, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--out {path} must end in .png or .jpg.")
+    if path.exists() and not _is_ours(path):
+        raise InputError(f"{path} is not a picture that this `show` drew, and would be lost. Name another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
+    notes = PngInfo()
+    notes.add_text("comment", SIGNATURE)
     with replacing(path) as partial:
-        picture.save(partial)
+        picture.save(partial, pnginfo=notes, comment=SIGNATURE)

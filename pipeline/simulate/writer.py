@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..cluster import run_tasks
 from ..errors import InputError
-from ..files import digest, owning, write_json, write_text
+from ..files import digest, write_json, write_text
 from ..graphs import SceneId
 from ..manifest import SPLITS, Manifest, is_staff, load_manifest
 from ..sources.cameras import calibration_record
@@ -19,6 +19,7 @@ from ..sources.dataset import MANIFEST_FILE, SIMULATED_FILE
 from ..sources.labels import LABEL_FILES, label_record, require_labels
 from ..sources.layouts import download
 from ..sources.poses import pose_record
+from ..writing import lock_folder
 from .performance import perform
 from .rendering import Shot
 from .script import Cue, write_script
@@ -102,7 +103,7 @@ def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
 
 def _manifest(path: Path | None) -> Manifest:
     manifest, own = load_manifest(path), load_manifest()
-    if (manifest.entities, manifest.vocabulary, manifest.rig) != (own.entities, own.vocabulary, own.rig):
+    if manifest.vocabulary != own.vocabulary or manifest.model_copy(update={"splits": own.splits}) != own:
         raise InputError(f"{path}: the simulated room has 4D-OR's entities, predicates and rig. Change only [splits].")
     return manifest
 
@@ -133,16 +134,19 @@ def simulate(
         take: [label_record(SceneId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
         for take, script in cues.items()
     }
-    notice = f"Simulated by tritemp. These are not 4D-OR recordings.\n{filming} {digest(records)}\n"
-    with owning(root, "simulation"):
+    made_from = digest(records, manifest.splits) if manifest_file else digest(records)
+    notice = f"Simulated by tritemp. These are not 4D-OR recordings.\n{filming} {made_from}\n"
+    with lock_folder(root, "simulation"):
         if (root / SIMULATED_FILE).exists() and (root / SIMULATED_FILE).read_text() != notice:
             raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
         write_text(root / SIMULATED_FILE, notice)
-        if manifest_file:
+        if manifest_file and not (root / MANIFEST_FILE).exists():
             write_text(root / MANIFEST_FILE, manifest_file.read_text())
         for folder in "labels", download.TRUE_INSTANCES:
             (root / folder).mkdir(exist_ok=True)
         for split in SPLITS:
+            if (root / "labels" / LABEL_FILES[split]).exists():  # The user may have edited it.
+                continue
             listed = [record for take in records if manifest.split_of(take) == split for record in records[take]]
             write_json(root / "labels" / LABEL_FILES[split], {"simulated": True, "scans": listed}, indent=None)
         todo = [_Take(root.absolute(), take, script, manifest, filming) for take, script in cues.items()]

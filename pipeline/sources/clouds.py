@@ -1,24 +1,21 @@
 """Point clouds: from PCD files or fused from depth maps, with their instance labels."""
 
-import struct
 import zipfile
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
-import lzf
 import numpy as np
 
 from ..errors import InputError, Problems
 from ..files import reading
+from . import pcd
 from .cameras import Array, Camera
 from .images import inspect_depth, inspect_photo, read_depth_mm, read_photo
 
-MAX_POINTS = 20_000_000
 FUSED_WIDTH_PX = 512
 """Depth maps are thinned to about this width, which gives a cloud as dense as 4D-OR's own."""
 
@@ -41,21 +38,6 @@ class Cloud(NamedTuple):
     """[N, 3] RGB, uint8."""
 
 
-def _read_header(file: BinaryIO) -> dict[str, list[str]]:
-    header = {}
-    for _ in range(64):
-        key, *values = file.readline(1024).decode("latin-1").split() or [""]
-        header[key] = values
-        if key == "DATA":
-            break
-    return header
-
-
-def _repeats(header: dict[str, list[str]]) -> list[int]:
-    """How many values each field has for one point."""
-    return [int(repeat) for repeat in header.get("COUNT", ["1"] * len(header["SIZE"]))]
-
-
 @dataclass(frozen=True)
 class CloudFile:
     path: Path
@@ -66,62 +48,18 @@ class CloudFile:
 
     def inspect(self) -> int:
         """The number of points."""
-        return self._header()[0]
-
-    def _header(self) -> tuple[int, str]:
-        """The number of points and their encoding. Checks the length: Open3D reads a cut file without complaint."""
         with reading(self.path, "PCD"), self.path.open("rb") as file:
-            header = _read_header(file)
-            form, count = "".join(header["DATA"]), int("".join(header["POINTS"]))
-            if not 0 < count <= MAX_POINTS:
-                raise ValueError(f"it declares {count:,} points, and the limits are 1 and {MAX_POINTS:,}")
-            if not {"rgb", "rgba"} & set(header["FIELDS"]):
-                raise ValueError("it has no rgb field")
-            repeats = _repeats(header)
-            needed = count * sum(int(size) * repeat for size, repeat in zip(header["SIZE"], repeats))
-            left = self.path.stat().st_size - file.tell()
-            if form == "ascii":
-                body = file.read().strip()
-                whole = body.count(b"\n") + 1 >= count and len(body[body.rfind(b"\n") + 1 :].split()) == sum(repeats)
-            elif form == "binary_compressed":
-                packed, unpacked = struct.unpack("<II", file.read(8).ljust(8, b"\xff"))
-                whole = left >= packed + 8 and unpacked == needed
-            else:
-                whole = left >= needed
-            if not whole:
-                raise ValueError("it is cut short")
-            return count, form
+            return self._header(file).points
+
+    def _header(self, file: BinaryIO) -> pcd.Header:
+        header = pcd.read_header(file)
+        pcd.require_whole(file, header, self.path.stat().st_size)
+        return header
 
     def read(self) -> Cloud:
-        count, form = self._header()
-        positions, colours = self._decompress() if form == "binary_compressed" else self._parse(count)
-        return Cloud(np.divide(positions, self.units_per_metre, dtype=np.float32), colours)
-
-    def _decompress(self) -> tuple[Array, Array]:
-        """4D-OR's encoding: LZF over one field after another. Open3D is several times slower at it."""
         with reading(self.path, "PCD"), self.path.open("rb") as file:
-            header = _read_header(file)
-            packed, unpacked = struct.unpack("<II", file.read(8))
-            try:
-                body = lzf.decompress(file.read(packed), unpacked)
-            except ValueError:
-                body = None
-            if body is None or len(body) != unpacked:
-                raise ValueError("its data is damaged")
-            count, kinds = int(header["POINTS"][0]), zip(header["TYPE"], header["SIZE"], _repeats(header))
-            types = [np.dtype((f"<{kind.lower()}{size}", (count * repeat,))) for kind, size, repeat in kinds]
-            starts = accumulate((kind.itemsize for kind in types), initial=0)
-            fields = {
-                name: np.frombuffer(body, kind, 1, at)[0] for name, kind, at in zip(header["FIELDS"], types, starts)
-            }
-            bgra = fields["rgb" if "rgb" in fields else "rgba"].view(np.uint8).reshape(count, 4)
-            return np.column_stack([fields[axis] for axis in "xyz"]), np.column_stack([bgra[:, i] for i in (2, 1, 0)])
-
-    def _parse(self, count: int) -> tuple[Array, Array]:
-        cloud = load_open3d().t.io.read_point_cloud(str(self.path), format="pcd")
-        if "colors" not in cloud.point or len(cloud.point.positions) != count:
-            raise InputError(f"{self.path}: cannot read the PCD: its data is damaged.")
-        return cloud.point.positions.numpy(), cloud.point.colors.numpy()
+            positions, colours = pcd.read_points(file, self._header(file))
+        return Cloud(np.divide(positions, self.units_per_metre, dtype=np.float32), colours)
 
 
 class DepthView(NamedTuple):
@@ -170,20 +108,30 @@ def _unproject(view: DepthView) -> Cloud:
     return Cloud(rays[rows, columns] * depth_m + np.array(view.camera.position_m, np.float32), colours)
 
 
-def read_instances(path: Path, points: int | None) -> Array:
-    """One label for each of the cloud's `points`, in file order."""
+def read_instance_file(path: Path) -> Array:
     with reading(path, "instance labels"):
         try:
             with zipfile.ZipFile(path) as archive, archive.open("arr_0.npy") as member:
                 if np.lib.format.read_magic(member) != (1, 0):  # NumPy writes no other for a plain array.
                     raise ValueError("arr_0 is not a plain array")
                 shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-                if dtype.kind not in "iuf" or not 0 < np.prod(shape, dtype=float) <= MAX_POINTS:
-                    raise ValueError(f"arr_0 must hold at most {MAX_POINTS:,} numbers, not {shape} of {dtype}")
+                if dtype.kind not in "iuf" or not 0 < np.prod(shape, dtype=float) <= pcd.MAX_POINTS:
+                    raise ValueError(f"arr_0 must hold at most {pcd.MAX_POINTS:,} numbers, not {shape} of {dtype}")
                 member.seek(0)
                 labels: Array = np.lib.format.read_array(member, allow_pickle=False).ravel()
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"the npz is cut or damaged ({error})") from None
-        if points is not None and len(labels) != points:
-            raise ValueError(f"it has {len(labels):,} labels, but its cloud has {points:,} points")
         return labels
+
+
+def read_instances(path: Path, cloud: Cloud) -> Array:
+    """One label for each point. The file has them in the cloud's order, for every point or for the finite ones."""
+    labels = read_instance_file(path)
+    if len(labels) == len(cloud.points_m):
+        return labels
+    finite = np.isfinite(cloud.points_m).all(axis=1)
+    if len(labels) != finite.sum():
+        raise InputError(f"{path}: it has {len(labels):,} instance labels, but its cloud has {finite.sum():,} points.")
+    padded = np.full(len(cloud.points_m), -1)
+    padded[finite] = labels
+    return padded

@@ -1,16 +1,17 @@
-"""Finds the recordings under a user's folder, whatever their layout, and joins their labels to them."""
+"""Finds the recordings under a user's folder, whatever their layout."""
 
 import pkgutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import InputError, Problems, some
-from ..manifest import Manifest, load_manifest
+from ..manifest import SPLITS, Manifest, load_manifest
+from ..timing import Timeline
 from . import layouts
-from .labels import LABEL_FILES, WHERE_TO_GET, find_labels, read_labels
+from .folders import Folder
 from .recording import Scan, Takes
 
 MANIFEST_FILE = "manifest.toml"
@@ -22,6 +23,21 @@ class Dataset:
     root: Path
     manifest: Manifest
     takes: Takes
+    manifest_file: Path | None = None
+    label_files: tuple[Path, ...] = ()
+
+    def timeline(self) -> Timeline:
+        times_s = {take: [scan.time_s for scan in scans] for take, scans in self.takes.items()}
+        return Timeline(self.manifest.interval_s, times_s)
+
+    def describe(self) -> list[str]:
+        """Where the labels and the splits come from."""
+        held = {split: [take for take in self.takes if self.manifest.split_of(take) == split] for split in SPLITS}
+        return [
+            f"Labels: {', '.join(map(str, self.label_files)) or 'no label file'}.",
+            f"Manifest: {self.manifest_file or f'built in, for {self.manifest.name}'}.",
+            f"Splits: {'; '.join(f'{split} {some(takes, 20)}' for split, takes in held.items() if takes)}.",
+        ]
 
     def scans(self) -> Iterator[Scan]:
         return (scan for scans in self.takes.values() for scan in scans)
@@ -49,16 +65,14 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
 
 
 def open_dataset(
-    data: Path, problems: Problems, manifest: Manifest | None = None, default: Manifest | None = None
+    data: Path, problems: Problems, manifest_file: Path | None = None, default: Manifest | None = None
 ) -> Dataset:
     """The takes under `data`, with the manifest given, else the one beside them, else `default`, else 4D-OR's."""
     root, layout = _locate(data.absolute())
-    if manifest is None:
-        beside = (folder / MANIFEST_FILE for folder in (root, data) if (folder / MANIFEST_FILE).exists())
-        file = next(beside, None)
-        manifest = load_manifest(file) if file or default is None else default.model_copy(update={"simulated": False})
+    file = manifest_file or Folder(root).find(MANIFEST_FILE) or Folder(data.absolute()).find(MANIFEST_FILE)
+    manifest = load_manifest(file) if file or default is None else default.model_copy(update={"simulated": False})
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
-    return Dataset(root, manifest, dict(sorted(layout.read(root, manifest, problems).items())))
+    return Dataset(root, manifest, dict(sorted(layout.read(root, manifest, problems).items())), file)
 
 
 def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> None:
@@ -70,31 +84,3 @@ def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> N
                 )
             if lacking := [scan.id for scan in scans if view not in scan.photos]:
                 problems.errors.append(f"Take {take}: the timestamp list has no color_{view} for {some(lacking)}.")
-
-
-def with_labels(dataset: Dataset, labels: Path | None, problems: Problems, required: bool = True) -> Dataset:
-    """Joins graphs to the scans that the layout gave none. Only test takes may stay without."""
-    if labels is not None and not labels.exists():
-        raise InputError(f"--labels {labels} does not exist. {WHERE_TO_GET}")
-    labels = labels or find_labels(dataset.root)
-    graphs = read_labels(labels, dataset.manifest, problems).graphs if labels else {}
-    takes, lacking = {}, {}
-    for take, scans in dataset.takes.items():
-        takes[take] = [scan if scan.graph else replace(scan, graph=graphs.get(scan.id)) for scan in scans]
-        split, unlabelled = dataset.manifest.split_of(take), [scan.id for scan in takes[take] if not scan.graph]
-        if split is None:
-            problems.errors.append(
-                f"Take {take} is in no split of the manifest. Add it to [splits] in a manifest.toml."
-            )
-        elif len(unlabelled) == len(scans) and split != "test":
-            lacking[take] = LABEL_FILES[split]
-        elif 0 < len(unlabelled) < len(scans):
-            problems.warnings.append(f"Scans without labels are neither trained on nor scored: {some(unlabelled)}.")
-        if beyond := [scene for scene in graphs if scene.take == take and scene.scan >= len(scans)]:
-            problems.warnings.append(f"Take {take} has {len(scans)} scans, but the labels go on: {some(beyond)}.")
-    if lacking and required:
-        files = " and ".join(sorted(set(lacking.values())))
-        problems.errors.append(
-            f"No labels for takes {list(lacking)} in {labels or dataset.root}: need {files}. {WHERE_TO_GET}"
-        )
-    return replace(dataset, takes=takes)

@@ -1,5 +1,6 @@
 """4D-OR's scene-graph label files."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from ..errors import InputError, Problems, within
 from ..files import read_json, reading
 from ..graphs import Graphs, Relation, SceneGraph, SceneId, checked_graph
 from ..manifest import MAX_STAFF, Manifest, Split, is_staff, staff_name
+from .folders import Folder
 
 LABEL_FILES: dict[Split, str] = {
     "train": "relationships_train.json",
@@ -41,10 +43,12 @@ class Labels:
     graphs: Graphs = field(default_factory=dict)
     roles: dict[SceneId, Mapping[str, str | None]] = field(default_factory=dict)
     simulated: bool = False
+    files: dict[Path, set[int]] = field(default_factory=dict)
+    """The takes that each file labels."""
 
 
 def _graph(record: _Record, manifest: Manifest) -> SceneGraph:
-    objects, rows = record.objects, record.relationships
+    objects, rows = record.objects, [] if record.objects == {} and not record.relationships else record.relationships
     if objects is None or rows is None:
         raise InputError("the record needs both `objects` and `relationships`.")
     if unknown := {end for row in rows for end in row[:2]} - objects.keys():
@@ -63,16 +67,22 @@ def label_files(path: Path) -> list[Path]:
     """`path` if it is a file; else the label files in that folder, or in the `data` folder of a 4D-OR clone."""
     if not path.is_dir():
         return [path]
-    return [
-        folder / name for folder in (path, path / "data") for name in LABEL_FILES.values() if (folder / name).exists()
-    ]
+    folder = Folder(path)
+    found = (folder.find(f"{inner}{name}") for inner in ("", "data/") for name in LABEL_FILES.values())
+    return [file for file in found if file]
 
 
-def find_labels(root: Path) -> Path | None:
-    """The nearest of the places where people keep label files: in the download, beside it, or in a clone around it."""
-    root = root.absolute()
-    places = [folder / name for folder in (root, *root.parents[:3]) for name in ("labels", "")]
-    return next((place for place in places if place.is_dir() and label_files(place)), None)
+def find_labels(root: Path, data: Path) -> Path | None:
+    """The nearest of the places where people keep label files: in the download, beside it, or in a clone around it.
+
+    `root` holds the takes. It is the folder `data` that the user named, or lies within it.
+    """
+    near = [folder for folder in (root, data, data.parent) if os.access(folder, os.R_OK)]
+    places = [place for folder in near for place in (Folder(folder).file("labels"), folder)]
+    places += [clone / "data" for clone in root.parents[:3]]
+    return next(
+        (place for place in places if os.access(place, os.R_OK) and place.is_dir() and label_files(place)), None
+    )
 
 
 def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
@@ -83,15 +93,19 @@ def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
             content = _LabelFile.model_validate(read_json(file, "label file"))
             labels.simulated |= content.simulated
             for record in content.scans:
-                if not record.objects and not record.relationships:
+                if record.objects is None and not record.relationships:
                     continue
                 scene = SceneId(record.take_idx, record.scan)
                 with problems.collect(), within(f"{file}: scan {scene}"):
                     graph = _graph(record, manifest)
                     if labels.graphs.setdefault(scene, graph) != graph:
                         raise InputError("it is labelled twice, in different ways.")
+                    labels.files.setdefault(file, set()).add(scene.take)
                     labels.roles[scene] = record.human_idx_to_name or {}
-    labels.graphs = dict(sorted(labels.graphs.items()))
+    # A take in which every scan is empty is a placeholder.
+    labelled = {scene.take for scene, graph in labels.graphs.items() if graph.entities}
+    labels.graphs = {scene: graph for scene, graph in sorted(labels.graphs.items()) if scene.take in labelled}
+    labels.files = {file: takes & labelled for file, takes in labels.files.items() if takes & labelled}
     return labels
 
 

@@ -1,6 +1,7 @@
 """4D-OR's pose annotations."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from ..errors import InputError
 from ..files import read_json, reading
-from ..manifest import staff_name
+from ..manifest import is_staff, staff_name
 from .cameras import Array
 
 JOINTS = (
@@ -41,8 +42,8 @@ class _Annotation(BaseModel):
     labels: list[_Joint]
 
 
-def read_poses(path: Path, patient: str | None) -> dict[str, Array]:
-    """Joints [J, 3] in metres by entity name. Staff are numbered by sorting their names, scan by scan."""
+def read_people(path: Path) -> dict[str, Array]:
+    """Joints [J, 3] in metres, by the name in the file."""
     with reading(path, "pose file"):
         annotation = _Annotation.model_validate(read_json(path, "pose file"))
     joints = defaultdict(list)
@@ -53,8 +54,25 @@ def read_poses(path: Path, patient: str | None) -> dict[str, Array]:
         # A slip in one joint's name would make a new person, and shift everyone's number.
         if len(found) < 3:
             raise InputError(f"{path}: {name!r} has only {len(found)} of {len(JOINTS)} joints. Is the name misspelt?")
-    names = {name: staff_name(number) for number, name in enumerate(sorted(joints.keys() - {patient}))}
-    return {names.get(name, name): np.array(at) @ WORLD_FROM_TOOL.T + TOOL_ORIGIN_M for name, at in joints.items()}
+    return {name: np.array(at) @ WORLD_FROM_TOOL.T + TOOL_ORIGIN_M for name, at in joints.items()}
+
+
+def posed_staff(names: Iterable[str], patient: str | None) -> list[str]:
+    return sorted(name for name in names if name.lower() != (patient or "").lower())
+
+
+def number_staff(staff: Sequence[str]) -> dict[str, str]:
+    """4D-OR's rule: in the order of their names, scan by scan. Names that are numbers already stay."""
+    return {name: name if all(map(is_staff, staff)) else staff_name(number) for number, name in enumerate(staff)}
+
+
+def read_poses(path: Path, patient: str | None, staff_names: Mapping[str, str] | None = None) -> dict[str, Array]:
+    """Joints [J, 3] in metres by entity name. With `staff_names`, staff who are not in it are left out."""
+    people = read_people(path)
+    staff = posed_staff(people, patient)
+    names = number_staff(staff) if staff_names is None else staff_names
+    poses = {names[name]: people[name] for name in staff if name in names}
+    return poses | {str(patient): joints_m for name, joints_m in people.items() if name not in staff}
 
 
 def pose_record(people: dict[str, Array]) -> dict[str, Any]:

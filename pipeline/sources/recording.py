@@ -1,5 +1,6 @@
 """What every layout is read into: takes of scans, which name their files without opening them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,11 @@ class Scan:
     cameras: dict[int, Camera]
     photos: dict[int, Path]
     cloud: CloudFile | DepthMaps
+    time_s: float
+    """From the take's first scan."""
     poses: Path | None = None
+    staff_names: Mapping[str, str] | None = None
+    """The labels' name for each name in the pose file, if the labels do not number people scan by scan."""
     instances: Path | None = None
     instances_are_true: bool = False
     """If not, they are a detector's, and its numbers for people mean nothing."""
@@ -24,4 +29,4 @@ class Scan:
 
 
 Takes = dict[int, list[Scan]]
-"""Each take's scans, from scan 0, one a second."""
+"""Each take's scans, from scan 0."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..cache.reader import Cache
 from ..cache.text import read_embeddings, text_models
-from ..config import leaves, load_config
+from ..config import Config, leaves, load_config, override
 from ..errors import InputError, command, suggestion, warn
 from ..files import MANIFESTS, read_toml
 from ..manifest import Split
@@ -15,8 +15,8 @@ from ..predict.saved import SavedModel
 from ..report.compare import write_comparison
 from ..report.evaluation import evaluate_run
 from ..tables import terminal_text
-from .run import RUNS
-from .start import train
+from .run import RECORD, RUNS, has_weights, read_run
+from .start import changed_settings, train
 
 STUDIES = MANIFESTS / "studies.toml"
 
@@ -45,6 +45,43 @@ def _folder_name(name: str) -> str:
     return re.sub(r"\W+", "-", name).strip("-")
 
 
+def _settings(cache: Cache, config: str | Path | None, overrides: Sequence[str], version_1: bool) -> Config:
+    """In full, so that nothing is left to what an earlier run remembers, or to which model was embedded last."""
+    remembered = cache.index.config
+    settings = load_config(config, overrides, remembered, remembered.prepare, version_1)
+    if settings.model.text == "none":
+        return settings
+    return override(settings, {"model.text": read_embeddings(cache, settings.model.text).model})
+
+
+def _plan(
+    variants: dict[str, list[str]],
+    cache: Cache,
+    out: Path,
+    config: str | Path | None,
+    overrides: Sequence[str],
+    seeds: int,
+) -> dict[str, dict[Path, Config]]:
+    """Each variant's runs. A misspelt setting, or a run of other settings in the way, must not show only hours in."""
+    started = {path.parent: read_run(path.parent) for path in out.glob(f"*/*/{RECORD}") if has_weights(path.parent)}
+    version_1 = any(record.first_format == 1 for record in started.values())
+    plan: dict[str, dict[Path, Config]] = {}
+    folders: dict[str, str] = {}
+    for name, changes in variants.items():
+        folder = _folder_name(name)
+        if not folder or folders.setdefault(folder.lower(), name) != name:
+            raise InputError(f"The variant {name!r} needs a name whose letters and digits differ from the others'.")
+        settings = _settings(cache, config, [*overrides, *changes], version_1)
+        plan[name] = {out / folder / f"seed-{seed}": override(settings, {"train.seed": seed}) for seed in range(seeds)}
+        for run, own in plan[name].items():
+            if run in started and (changed := changed_settings(started[run], own)):
+                raise InputError(
+                    f"{run} was trained with other settings than {name!r} has now ({'; '.join(changed)}). "
+                    "Give the earlier ones with --set, or name another --out."
+                )
+    return plan
+
+
 def ablate(
     study: str,
     cache: Path,
@@ -56,20 +93,17 @@ def ablate(
 ) -> str:
     """Finished runs are kept, and shared with other studies in the same `out`. Returns the table as text."""
     opened = Cache(cache)
-    variants, remembered = _variants(study, opened), opened.index.config
-    for changes in variants.values():  # A misspelt setting should not come to light hours in.
-        load_config(config, [*overrides, *changes], remembered)
-    out = out or RUNS / f"ablate-{load_config(config, overrides, remembered).name}"
+    out = out or RUNS / f"ablate-{load_config(config, overrides, opened.index.config).name}"
+    plan = _plan(_variants(study, opened), opened, out, config, overrides, seeds)
     tables, lines = out / "tables" / Path(study).stem, []
     if study == "text" and (models := [read_embeddings(opened, model) for model in text_models(opened)]):
         from ..report.embeddings import draw_embeddings
 
         lines = [terminal_text(draw_embeddings(models, list(opened.manifest.predicates), tables)), ""]
-    runs = {name: [out / _folder_name(name) / f"seed-{seed}" for seed in range(seeds)] for name in variants}
     for seed in range(seeds):
-        for name, changes in variants.items():
+        for name, runs in plan.items():
             print(f"{name}, seed {seed}", flush=True)
-            if train(cache, runs[name][seed], config, [*overrides, *changes, f"train.seed={seed}"]).interrupted:
+            if train(cache, *list(runs.items())[seed]).interrupted:
                 raise InputError("The study was stopped. Run the same command to resume it.")
-    methods = {name: [evaluate_run(SavedModel(run, cache), split) for run in own] for name, own in runs.items()}
+    methods = {name: [evaluate_run(SavedModel(run, cache), split) for run in runs] for name, runs in plan.items()}
     return "\n".join([*lines, write_comparison(methods, tables)])

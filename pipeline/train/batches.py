@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from ...model.tensors import Moments, Targets
-from ..cache.clips import MomentReader, leading_to, stack, to_targets
+from ..cache.clips import MomentReader, stack, to_targets
 from ..cache.targets import NONE, GraphArrays, to_arrays
 from ..config import Config
 from ..errors import InputError
@@ -30,6 +30,15 @@ def repeats(graphs: Sequence[GraphArrays], predicates: int, rare_share: float) -
     return np.asarray((occurs * factors).max(axis=1).round().clip(min=1), int)
 
 
+def _never_boxed_as_boxless(graphs: dict[SceneId, GraphArrays], unique: int) -> dict[SceneId, GraphArrays]:
+    """A class that has a box in no scan is learnt as having none. Left unknown, its boxes would be arbitrary."""
+    if not graphs:
+        return graphs
+    boxed = np.any([~np.isnan(graph.boxes[:, 0]) for graph in graphs.values()], axis=0)
+    boxed[unique:] = boxed[unique:].any()
+    return {scene: graph._replace(box_unknown=graph.box_unknown & boxed) for scene, graph in graphs.items()}
+
+
 @lru_cache(maxsize=4)
 def _shuffled(seed: int, round_number: int, count: int) -> Array:
     return np.random.default_rng([seed, 0, round_number]).permutation(count)
@@ -41,11 +50,8 @@ class TrainingBatches(Dataset[list[Batch]]):
     def __init__(self, reader: MomentReader, config: Config, process: int = 0, processes: int = 1) -> None:
         self.reader, self.config, self.process, self.processes = reader, config, process, processes
         manifest, train, staff = reader.cache.manifest, config.train, config.model.detector.staff_queries
-        self.graphs, self.unlabelled = (
-            dict(reader.cache.targets("train", config.model.views[0])),
-            to_arrays(None, manifest),
-        )
-        self.unique = len(manifest.entities)
+        self.unique, self.unlabelled = len(manifest.entities), to_arrays(None, manifest)
+        self.graphs = _never_boxed_as_boxless(dict(reader.cache.targets("train", config.model.views[0])), self.unique)
         if not self.graphs:
             takes = list(manifest.splits.get("train", ()))
             raise InputError(f"The cache {reader.cache.path} has no labelled scan of a training take {takes}.")
@@ -76,7 +82,11 @@ class TrainingBatches(Dataset[list[Batch]]):
 
     def scenes(self, step: int) -> list[SceneId]:
         """The samples of an update, over all processes."""
-        return [scene for last, _ in self.draw(step) for scene in leading_to(last, self.config.train.clip)]
+        return [
+            scene
+            for last, _ in self.draw(step)
+            for scene in self.reader.cache.timeline.leading_to(last, self.config.train.clip)
+        ]
 
     def _batch(self, drawn: list[tuple[SceneId, Augmentation]]) -> Batch:
         samples, model = self.config.train.clip, self.config.model
@@ -84,7 +94,7 @@ class TrainingBatches(Dataset[list[Batch]]):
         for last, augmentation in drawn:
             moments = self.reader.clip(last, samples + model.window - 1)
             clips.append(moments if self.reader.features else augmentation.clip(moments))
-            scenes = leading_to(last, samples)
+            scenes = self.reader.cache.timeline.leading_to(last, samples)
             graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in scenes]
         return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))
 

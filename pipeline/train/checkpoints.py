@@ -1,12 +1,12 @@
 """Weights and training state, as safetensors. Nothing is pickled, and each file is replaced in one step."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -16,49 +16,34 @@ from ..config import TrainSettings
 from ..errors import InputError, some
 from ..files import replacing
 from ..migrations import version_1_optimiser_order
+from ..provenance import History
 from .pretrained import read_weights
-from .run import RunRecord, weights_of
+from .run import RunRecord
+from .weights import Progress, Weights
 
 _OPTIMISER = "optimiser/"
 
 
-@dataclass
-class Progress:
-    step: int = 0
-    best_f1: float = -1.0
-    validation_is_due: bool = False
-
-
-def _save(tensors: dict[str, Tensor], path: Path, progress: Progress) -> None:
+def _save(tensors: dict[str, Tensor], path: Path, progress: Progress, history: History) -> None:
     with replacing(path) as partial:
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         try:
-            save_file(plain, partial, {"progress": json.dumps(asdict(progress))})
+            save_file(plain, partial, {"progress": json.dumps(asdict(progress)), "history": history.model_dump_json()})
         except SafetensorError as error:
             raise InputError(f"Cannot write {path}: {error}. The file before it is kept.") from None
 
 
-def save_weights(model: nn.Module, path: Path, progress: Progress) -> None:
-    _save(model.state_dict(), path, progress)
+def save_weights(model: nn.Module, path: Path, progress: Progress, history: History) -> None:
+    _save(model.state_dict(), path, progress, history)
 
 
-def save_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path, progress: Progress) -> None:
+def save_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path, progress: Progress, history: History) -> None:
     moments = {
         f"{_OPTIMISER}{name}/{key}": value
         for name, parameter in model.named_parameters()
         for key, value in optimiser.state.get(parameter, {}).items()
     }
-    _save(model.state_dict() | moments, path, progress)
-
-
-def read_progress(path: Path) -> Progress:
-    try:
-        with safe_open(path, "pt") as file:
-            return Progress(**json.loads(file.metadata()["progress"]))
-    except SafetensorError as error:
-        raise InputError(
-            f"{path} is damaged ({error}). Start a new run from its neighbours with --init-from."
-        ) from None
+    _save(model.state_dict() | moments, path, progress, history)
 
 
 def load_optimiser(model: nn.Module, optimiser: Optimizer, path: Path, settings: TrainSettings) -> None:
@@ -73,14 +58,16 @@ def load_optimiser(model: nn.Module, optimiser: Optimizer, path: Path, settings:
             optimiser.state[parameter][key] = place.copy_(tensor)
 
 
-def load_weights(model: nn.Module, source: Path) -> None:
-    """From a weights file, a run or an exported model."""
-    weights = read_weights(weights_of(source) if source.is_dir() else source)
+def load_weights(model: nn.Module, source: Weights) -> None:
+    try:
+        weights = load(source.content())
+    except SafetensorError as error:
+        raise InputError(f"{source.path}: cannot read the weights: {error}") from None
     found = {name: tensor.shape for name, tensor in weights.items() if not name.startswith(_OPTIMISER)}
     if unfit := sorted(
         {name for name, _ in found.items() ^ {n: t.shape for n, t in model.state_dict().items()}.items()}
     ):
-        raise InputError(f"The weights in {source} are of another model. They differ in {some(unfit, 3)}.")
+        raise InputError(f"The weights in {source.path} are of another model. They differ in {some(unfit, 3)}.")
     model.load_state_dict({name: weights[name] for name in found})
 
 

@@ -17,13 +17,14 @@ from ..compute.tuning import paths_to_try
 from ..errors import InputError
 from ..progress import progress_bar
 from .batches import Batch, TrainingBatches
-from .checkpoints import Progress, load_optimiser, save_checkpoint, save_weights
+from .checkpoints import load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
 from .optimiser import build_optimiser, rate_at, set_rate
-from .run import BEST, CHECKPOINT, LAST
+from .run import BEST, CHECKPOINT, LAST, RunRecord
 from .step import Objective, Step, sum_over_processes
 from .stopping import StopRequest
 from .validation import Validation
+from .weights import Progress
 
 
 class Diverged(InputError):
@@ -44,14 +45,21 @@ class _Queued(NamedTuple):
 
 class Trainer:
     def __init__(
-        self, run: Path, objective: Objective, batches: TrainingBatches, progress: Progress, accelerator: Accelerator
+        self,
+        run: Path,
+        record: RunRecord,
+        objective: Objective,
+        batches: TrainingBatches,
+        progress: Progress,
+        accelerator: Accelerator,
     ) -> None:
         self.run, self.batches, self.progress, self.accelerator = run, batches, progress, accelerator
-        self.config, self.hardware = batches.config, objective.hardware
+        self.config, self.history, self.hardware = batches.config, record.history, objective.hardware
         if not self.hardware.is_gpu:
             reuse_freed_memory()
         self.model = objective.to(self.hardware.device).model
-        self.step, self.optimiser = Step(objective), build_optimiser(self.model, self.config.train)
+        self.step = Step(objective)
+        self.optimiser = build_optimiser(self.model, self.config.train, record.random_parts)
         if progress.step:
             load_optimiser(self.model, self.optimiser, run / CHECKPOINT, self.config.train)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
@@ -142,15 +150,15 @@ class Trainer:
         if f1 >= self.progress.best_f1:
             self.progress.best_f1 = f1
             if self.accelerator.is_main_process:
-                save_weights(self.model, self.run / BEST, self.progress)
+                save_weights(self.model, self.run / BEST, self.progress, self.history)
 
     def save(self) -> None:
         """The checkpoint goes last: a kill before it repeats the steps, which write the other files again."""
         self.finish_queued()
         if self.accelerator.is_main_process:
             with self.metrics.paused():
-                save_weights(self.model, self.run / LAST, self.progress)
-                save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress)
+                save_weights(self.model, self.run / LAST, self.progress, self.history)
+                save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress, self.history)
 
     def take_steps(self, updates: Loader[list[Batch]]) -> None:
         progress, quiet, saved = self.progress, not self.accelerator.is_main_process, time.monotonic()

@@ -56,10 +56,18 @@ def _fill(module: nn.Module, names: dict[str, str], weights: dict[str, Tensor], 
     module.load_state_dict({ours: weights[theirs][: len(own[ours])] for ours, theirs in names.items()}, strict=False)
 
 
-def is_detr_sized(settings: ModelSettings) -> bool:
-    own = settings.detector
-    sizes = settings.width, settings.heads, settings.feedforward, settings.backbone.stages
-    return sizes == (DETR_WIDTH, 8, 2048, 4) and max(own.encoder_layers, own.decoder_layers) <= 6 and not own.from_peaks
+def unlike_detr(settings: ModelSettings) -> list[str]:
+    """The settings that keep DETR's transformer from fitting."""
+    fits = {
+        "width": settings.width == DETR_WIDTH,
+        "heads": settings.heads == 8,
+        "feedforward": settings.feedforward == 2048,
+        "backbone.stages": settings.backbone.stages == 4,
+        "detector.encoder_layers": settings.detector.encoder_layers <= 6,
+        "detector.decoder_layers": settings.detector.decoder_layers <= 6,
+        "detector.from_peaks": not settings.detector.from_peaks,
+    }
+    return [f"model.{name}" for name, fit in fits.items() if not fit]
 
 
 @torch.no_grad()
@@ -81,26 +89,34 @@ def _start_gently(detector: EntityDecoder, view_temp: Iterable[nn.Module]) -> No
 
 def load_pretrained(
     settings: ModelSettings, backbone: Backbone, detector: nn.Module | None = None, view_temp: Iterable[nn.Module] = ()
-) -> None:
-    """Fills the backbone; and the detector too, if it and the checkpoint are both DETR."""
+) -> dict[str, str]:
+    """Fills the backbone; and the detector too, if it and the checkpoint are both DETR.
+
+    Returns the parts that stay random, and why.
+    """
     if (source := settings.backbone.weights) == "none":
-        return
+        return dict.fromkeys(("backbone", "detector"), "model.backbone.weights is none")
     weights = _checkpoint(source)
     is_detr = any(name.startswith(_DETR_RESNET) for name in weights)
     prefix = _DETR_RESNET if is_detr else ""
     _fill(backbone.resnet, {name: prefix + name for name in backbone.resnet.state_dict()}, weights, source)
-    if is_detr:
-        names = {name: f"model.input_projection.{name}" for name in backbone.projection.state_dict()}
-        _fill(backbone.projection, names, weights, source)
-    if is_detr and isinstance(detector, EntityDecoder) and is_detr_sized(settings):
-        names = {
-            name: re.sub(pattern, theirs, name)  # type: ignore[call-overload]
-            for name in detector.state_dict()
-            for pattern, theirs in _DETR_TRANSFORMER.items()
-            if re.match(pattern, name)
-        }
-        _fill(detector, names, weights, source)
-        _start_gently(detector, view_temp)
+    if not is_detr:
+        return dict.fromkeys(("backbone.projection", "detector"), f"{source} holds a ResNet alone")
+    names = {name: f"model.input_projection.{name}" for name in backbone.projection.state_dict()}
+    _fill(backbone.projection, names, weights, source)
+    if not isinstance(detector, EntityDecoder):
+        return {"detector": "it is one of your own"}
+    if unlike := unlike_detr(settings):
+        return {"detector": f"DETR's weights do not fit {some(unlike, 3)}"}
+    names = {
+        name: re.sub(pattern, theirs, name)  # type: ignore[call-overload]
+        for name in detector.state_dict()
+        for pattern, theirs in _DETR_TRANSFORMER.items()
+        if re.match(pattern, name)
+    }
+    _fill(detector, names, weights, source)
+    _start_gently(detector, view_temp)
+    return {}
 
 
 def checksum(module: nn.Module) -> str:

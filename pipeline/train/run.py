@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from ..cache.index import has_index, read_index
-from ..config import Config
+from ..config import Config, override
 from ..errors import InputError, command
-from ..files import read_json, reading, require_format, write_json
+from ..files import digest, read_json, reading, require_format, write_json
 from ..manifest import Manifest
-from ..migrations import upgrade_settings
+from ..migrations import upgrade_settings, version_1_history
+from ..provenance import History, Inputs
+from .weights import Weights
 
 FORMAT = 2
 RUNS = Path("runs")
@@ -38,10 +40,26 @@ class RunRecord(BaseModel):
     """The parts that the user replaced from Python, by class name."""
     cache: Path | None
     """None in an exported model."""
-    cache_fingerprint: str
+    inputs: Inputs = {}
+    cache_fingerprint: str = ""
+    """What version 1 recorded in place of `inputs`."""
+    history: History = History()
+    random_parts: list[str] = []
+    """Those that could have started from published weights, and did not."""
     total_steps: int = 0
+    steps_taken: int | None = None
+    """In an exported model. A run's are in its weights."""
     initialised_from: Path | None = None
+    recipe: str = ""
+    """In an exported model: its run's `recipe_hash`."""
     versions: dict[str, str] = Field(default_factory=_versions)
+
+    def recipe_hash(self) -> str:
+        """The same for runs that differ in their seed alone."""
+        settings = override(self.config, {"train.seed": 0, "model.text": ""}).model_dump(exclude={"name", "machine"})
+        parents = [ancestor.weights for ancestor in self.history.ancestors] or str(self.initialised_from)
+        made_from = self.text_model, self.substitutes, self.inputs or self.cache_fingerprint, parents, self.random_parts
+        return self.recipe or digest(settings, self.config.machine.precision, *made_from)
 
 
 def read_run(run: Path) -> RunRecord:
@@ -55,7 +73,19 @@ def read_run(run: Path) -> RunRecord:
         if content["format"] == 1:
             upgrade_settings(content["config"])
             content |= {"format": FORMAT, "first_format": 1}
-        return RunRecord.model_validate(content)
+        record = RunRecord.model_validate(content)
+    if "history" not in content:
+        record.history = version_1_history(record.manifest, _parents_history(run, record))
+    return record
+
+
+def _parents_history(run: Path, record: RunRecord) -> History:
+    """Version 1 recorded only the parent's path, and an export not even that."""
+    if (parent := record.initialised_from) is None:
+        return History(is_whole=record.cache is not None)
+    folder = parent if parent.is_dir() else parent.parent
+    is_there = (folder / RECORD).exists() and folder != run.resolve()
+    return read_run(folder).history if is_there else History(is_whole=False)
 
 
 def write_run(run: Path, record: RunRecord) -> None:
@@ -70,12 +100,23 @@ def default_run(cache: Path | None = None) -> Path:
     return others[0] if len(others) == 1 and not expected.exists() else expected
 
 
+def has_weights(run: Path) -> bool:
+    return any(run.glob("[!.]*.safetensors"))
+
+
 def weights_of(run: Path) -> Path:
     """The best weights; the last, if the run was never validated."""
     for name in BEST, LAST:
         if (run / name).exists():
             return run / name
     raise InputError(f"{run} has no weights yet. Run {command('train', '--run', run)}.")
+
+
+def steps_taken(run: Path, record: RunRecord) -> int | None:
+    """None if an older export does not say."""
+    if record.cache is None:
+        return record.steps_taken
+    return max((Weights(run / name).progress.step for name in (LAST, BEST) if (run / name).exists()), default=0)
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:

@@ -13,20 +13,22 @@ from ...model.losses import Criterion
 from ...model.network import Parts
 from ..cache.clips import MomentReader
 from ..cache.index import TARGETS, of_view
-from ..cache.reader import Cache, features_name
-from ..cache.text import Embeddings, read_embeddings
-from ..compute.hardware import Hardware, is_out_of_memory
-from ..config import Config, differences, leaves, load_config
-from ..errors import InputError, command
-from ..files import digest, owning
+from ..cache.reader import Cache, features_name, input_stages
+from ..cache.text import Embeddings, model_name, read_embeddings
+from ..compute.hardware import Hardware
+from ..config import Config, differences, leaves, load_config, override
+from ..errors import InputError, command, is_out_of_memory, warn
 from ..prepare.features import store_features
 from ..progress import tell
+from ..writing import lock_folder
 from .batches import TrainingBatches
-from .checkpoints import Progress, build_model, load_weights, read_progress
+from .checkpoints import build_model, load_weights
+from .lineage import history_of, learnt_from, require_same_inputs
 from .loop import Trainer
 from .pretrained import checksum, load_pretrained
-from .run import CHECKPOINT, FORMAT, LAST, RECORD, RUNS, RunRecord, read_run, write_run
+from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, has_weights, read_run, weights_of, write_run
 from .step import Objective
+from .weights import Progress, Weights
 
 DEFAULT_CACHE = Path("cache")
 
@@ -41,7 +43,7 @@ class Trained(NamedTuple):
 
 
 def _resolve(
-    cache: Path | None, run: Path | None, source: str | Path | None, overrides: Sequence[str]
+    cache: Path | None, run: Path | None, source: str | Path | Config | None, overrides: Sequence[str]
 ) -> tuple[Cache, Path, Config, RunRecord | None]:
     """Options win over what the run remembers, and that over what the cache does."""
     if run is None:
@@ -49,7 +51,7 @@ def _resolve(
     before = read_run(run) if (run / RECORD).exists() else None
     opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
     prepared = opened.index.config
-    resumed = before if any(run.glob("[!.]*.safetensors")) else None
+    resumed = before if has_weights(run) else None
     version_1 = resumed is not None and resumed.first_format == 1
     config = load_config(source, overrides, before.config if before else prepared, prepared.prepare, version_1)
     return opened, run, config, resumed
@@ -68,25 +70,34 @@ def _check_cache(cache: Cache, config: Config) -> None:
             f"The cache's frames have short side {prepared.frames.short_side}, but train.augment.short_sides goes up "
             f"to {largest}. Lower it, or run {cure}."
         )
+    cache.require([*input_stages(config.model.views), of_view(TARGETS, config.model.views[0])])
+
+
+def changed_settings(before: RunRecord, config: Config) -> list[str]:
+    """Those that may not change when a run resumes. A language model is the same however it is named."""
+    free = {"name": before.config.name, "machine": before.config.machine}
+    used, wanted = before.text_model or "none", config.model.text
+    same_text = wanted == before.config.model.text == "latest" or model_name(wanted) == used
+    after = override(config.model_copy(update=free), {"model.text": used} if same_text else {})
+    return differences(override(before.config, {"model.text": used}), after)
 
 
 def _check_resume(run: Path, before: RunRecord, config: Config, origin: Path | None) -> None:
     if origin != before.initialised_from:
         raise InputError(f"{run} has started already. --init-from needs a new --run.")
-    free = {"name": before.config.name, "machine": before.config.machine}
-    if changed := differences(before.config, config.model_copy(update=free)):
+    if changed := changed_settings(before, config):
         advice = f"Name a new --run; add --init-from {run} to start it from these weights."
         raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
     if (
         (run / LAST).exists()
         and not (run / CHECKPOINT).exists()
-        and read_progress(run / LAST).step == before.total_steps
+        and Weights(run / LAST).progress.step == before.total_steps
     ):
         raise InputError(f"{run} is finished, and is never overwritten. Name a new --run.")
 
 
 def _progress(run: Path) -> Progress:
-    return read_progress(run / CHECKPOINT) if (run / CHECKPOINT).exists() else Progress()
+    return Weights(run / CHECKPOINT).progress if (run / CHECKPOINT).exists() else Progress()
 
 
 def _accelerator(run: Path, config: Config, hardware: Hardware) -> Accelerator:
@@ -110,53 +121,64 @@ def _explaining_memory(config: Config) -> Iterator[None]:
         ) from None
 
 
-def _inputs(cache: Cache, config: Config, before: RunRecord | None) -> tuple[Embeddings | None, str]:
-    """The embeddings that the run uses, and a hash of everything that it learns from."""
-    cache.require([targets := of_view(TARGETS, config.model.views[0])])
-    scans = cache.fingerprint([*MomentReader(cache, config.model.views).stages, targets])
-    wanted = (before.text_model if before else config.model.text) or "none"
-    text = None if wanted == "none" else read_embeddings(cache, wanted)
-    fingerprint = digest(scans, text and text.content)
-    if before and before.cache_fingerprint != fingerprint:
-        raise InputError(f"The cache {cache.path} does not hold the data that the run started on. Name a new --run.")
-    return text, fingerprint
-
-
-def _reader(cache: Cache, objective: Objective, accelerator: Accelerator) -> MomentReader:
-    """If a frozen backbone's features are stored in the other precision only, they are encoded again in this one."""
+def _reader(cache: Cache, objective: Objective, accelerator: Accelerator, is_inherited: bool) -> MomentReader:
+    """Adds a frozen backbone's features if `cache-features` could not have, or did so in the other precision."""
     settings, backbone, hardware = objective.model.settings, objective.model.backbone, objective.hardware
     if not settings.backbone.frozen:
         return MomentReader(cache, settings.views)
     wanted, other = (features_name(checksum(backbone), exact) for exact in (hardware.exact, not hardware.exact))
     has_wanted, has_other = (cache.has_features(name, settings.views) for name in (wanted, other))
-    if has_other and not has_wanted and accelerator.is_main_process:
-        tell(f"The features in {cache.path} are of another precision. Adding those that this run needs.")
+    if (has_other or is_inherited) and not has_wanted and accelerator.is_main_process:
+        tell(f"Adding to {cache.path} the features of this run's backbone, in its precision.")
         store_features(cache.path, backbone, settings.views, hardware)
     accelerator.wait_for_everyone()
     return MomentReader(Cache(cache.path), settings.views, wanted)
 
 
 def _objective(
-    record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Path | None, hardware: Hardware
-) -> Objective:
-    config = record.config
+    record: RunRecord, text: Embeddings | None, parts: Parts | None, weights: Weights | None, hardware: Hardware
+) -> tuple[Objective, dict[str, str]]:
+    """Also returns the parts that start at random, and why."""
+    config, random_parts = record.config, {}
     torch.manual_seed(config.train.seed)
     model = build_model(record, parts)
     if weights:
         load_weights(model, weights)
     else:
-        load_pretrained(config.model, model.backbone, model.detector, model.view_temp)
+        random_parts = load_pretrained(config.model, model.backbone, model.detector, model.view_temp)
         if text:
             model.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
     triplets = torch.from_numpy(text.triplets) if text else None
     criterion = Criterion(config.loss, len(record.manifest.entities), config.model.detector.staff_queries, triplets)
-    return Objective(model, criterion, hardware)
+    return Objective(model, criterion, hardware), random_parts
+
+
+def _tell_random_parts(random_parts: dict[str, str], config: Config) -> None:
+    if "detector" in random_parts:
+        part = "backbone and the detector" if "backbone" in random_parts else "detector"
+        rate, cause = config.train.learning_rate, random_parts["detector"]
+        tell(f"Starting at random, and so at the full learning rate of {rate:g}: the {part} ({cause}).")
+
+
+def _record(
+    cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, parent: Weights | None
+) -> RunRecord:
+    return RunRecord(
+        config=config,
+        manifest=cache.manifest,
+        text_model=text.model if text else None,
+        text_width=text.predicates.shape[1] if text else 0,
+        substitutes=(parts or Parts()).substitutes(),
+        cache=cache.path.resolve(),
+        inputs=learnt_from(cache, config, text),
+        history=history_of(cache, config, parent),
+    )
 
 
 def train(
     cache: str | Path | None = None,
     run: str | Path | None = None,
-    config: str | Path | None = None,
+    config: str | Path | Config | None = None,
     overrides: Sequence[str] = (),
     max_steps: int | None = None,
     init_from: str | Path | None = None,
@@ -169,32 +191,37 @@ def train(
     origin = init_from.resolve() if init_from else before.initialised_from if before else None
     if before:
         _check_resume(run, before, settings, origin)
-    text, fingerprint = _inputs(opened, settings, before)
-    record = RunRecord(
-        first_format=before.first_format if before else FORMAT,
-        config=settings,
-        manifest=opened.manifest,
-        text_model=text.model if text else None,
-        text_width=text.predicates.shape[1] if text else 0,
-        substitutes=before.substitutes if before else (parts or Parts()).substitutes(),
-        cache=opened.path.resolve(),
-        cache_fingerprint=fingerprint,
-        initialised_from=origin,
-    )
+    text_model = (before.text_model if before else settings.model.text) or "none"
+    text = None if text_model == "none" else read_embeddings(opened, text_model)
+    if before:
+        require_same_inputs(run, before, opened, text)
+    progress = _progress(run)
+    start = run / CHECKPOINT if progress.step else origin
+    weights = Weights(weights_of(start) if start.is_dir() else start) if start else None
+    record = _record(opened, settings, text, parts, None if progress.step else weights)
+    record.initialised_from = origin
+    if before:
+        lasting = "first_format", "substitutes", "random_parts", *(["history"] if progress.step else [])
+        record = record.model_copy(update={name: getattr(before, name) for name in lasting})
     hardware = Hardware.find(settings.machine.precision)
-    accelerator, progress = _accelerator(run, settings, hardware), _progress(run)
-    objective = _objective(record, text, parts, run / CHECKPOINT if progress.step else origin, hardware)
-    reader = _reader(opened, objective, accelerator)
+    accelerator = _accelerator(run, settings, hardware)
+    objective, random_parts = _objective(record, text, parts, weights, hardware)
+    if not before:
+        record.random_parts = list(random_parts)
+        if accelerator.is_main_process:
+            _tell_random_parts(random_parts, settings)
+            warn(*opened.outdated())
+    reader = _reader(opened, objective, accelerator, origin is not None)
     batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
     last_step, interrupted = min(max_steps or len(batches), len(batches)), False
-    with owning(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
+    with lock_folder(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(settings):
         if _progress(run) != progress:
             raise InputError(f"Another command has just trained {run} further. Run this one again.")
         if progress.step < last_step or progress.validation_is_due:
             if accelerator.is_main_process:
                 write_run(run, record.model_copy(update={"total_steps": len(batches)}))
             accelerator.init_trackers("tritemp", {key: str(value) for key, value in leaves(settings.model_dump())})
-            trainer = Trainer(run, objective, batches, progress, accelerator)
+            trainer = Trainer(run, record, objective, batches, progress, accelerator)
             interrupted = trainer.fit(last_step)
         accelerator.end_training()
     return Trained(run, progress.step, len(batches), progress.best_f1 if progress.best_f1 >= 0 else None, interrupted)

@@ -64,5 +64,7 @@ class Validation:
         dense = dict(sorted(gather_object(list(own.items()))))
         if len(dense) < sum(map(len, self.chunks.scenes)):
             return None
-        scores = score(decode(dense, Decoding(), self.manifest), self.truth, self.manifest)
+        scores = score(
+            decode(dense, Decoding(), self.manifest, self.chunks.reader.cache.timeline), self.truth, self.manifest
+        )
         return {"val_macro_f1": scores.macro_f1, "val_scans": len(dense)}

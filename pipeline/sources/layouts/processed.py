@@ -11,6 +11,7 @@ from ...files import read_json, reading
 from ...graphs import Box, Relation, SceneGraph, SceneId, checked_graph
 from ...manifest import Manifest, Split
 from ..clouds import CloudFile
+from ..folders import Folder
 from ..recording import Scan, Takes
 
 LOOKS_LIKE = "rel.json beside images/ and points/ (the TriTemp-OR authors' processed set)"
@@ -79,7 +80,7 @@ def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGrap
 
 def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
     """Ids run through the takes in the text order of their folder names, so take 10 comes before take 1."""
-    graphs = _graphs(root, split, manifest)
+    graphs, listed = _graphs(root, split, manifest), Folder(root)
     order = sorted(manifest.splits.get(split, ()), key=lambda take: f"{take}_")
     lengths = [manifest.scans.get(take, 0) for take in order]
     images = list(graphs)
@@ -101,8 +102,12 @@ def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
             Scan(
                 SceneId(take, index),
                 manifest.rig,
-                {view: root / "images" / f"{image}{'' if view == 1 else f'_view{view}'}.jpg" for view in manifest.rig},
-                CloudFile(root / "points" / f"{image}.pcd", manifest.units_per_metre),
+                {
+                    view: listed.file(f"images/{image}{'' if view == 1 else f'_view{view}'}.jpg")
+                    for view in manifest.rig
+                },
+                CloudFile(listed.file(f"points/{image}.pcd"), manifest.units_per_metre),
+                index * manifest.interval_s,
                 graph=graphs[image],
                 boxes_view=BOXES_VIEW,
             )
@@ -111,9 +116,10 @@ def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
     return takes
 
 
-def _test_takes(folder: Path, manifest: Manifest) -> Takes:
-    stems = {path.stem for path in folder.glob("points_infer/*.pcd")}
-    stems |= {path.stem.partition("_cam_")[0] for path in folder.glob("images_infer/*.jpg")}
+def _test_takes(folder: Folder, manifest: Manifest) -> Takes:
+    points, images = folder.folder("points_infer"), folder.folder("images_infer")
+    stems = {Path(name).stem for name in points.names() if name.endswith(".pcd")}
+    stems |= {name.partition("_cam_")[0] for name in images.names() if name.endswith(".jpg")}
     named = {SceneId.parse(stem): stem for stem in stems if re.fullmatch(r"\d{1,4}_0*\d{1,5}", stem)}
     takes: Takes = {}
     for take, last in dict(sorted(named.keys())).items():
@@ -122,8 +128,9 @@ def _test_takes(folder: Path, manifest: Manifest) -> Takes:
             Scan(
                 scene,
                 manifest.rig,
-                {view: folder / "images_infer" / f"{named.get(scene, scene)}_cam_{view}.jpg" for view in manifest.rig},
-                CloudFile(folder / "points_infer" / f"{named.get(scene, scene)}.pcd", manifest.units_per_metre),
+                {view: images.file(f"{named.get(scene, scene)}_cam_{view}.jpg") for view in manifest.rig},
+                CloudFile(points.file(f"{named.get(scene, scene)}.pcd"), manifest.units_per_metre),
+                scene.scan * manifest.interval_s,
             )
             for scene in scenes
         ]
@@ -133,7 +140,7 @@ def _test_takes(folder: Path, manifest: Manifest) -> Takes:
 def read(root: Path, manifest: Manifest, problems: Problems) -> Takes:
     if BOXES_VIEW not in manifest.rig:
         raise InputError(f"{root} has no calibration files, so its manifest needs a [rig].")
-    takes = _test_takes(root / "infer", manifest)
+    takes = _test_takes(Folder(root).folder("infer"), manifest)
     splits: tuple[Split, ...] = ("train", "val")
     for split in splits:
         with problems.collect():

@@ -1,0 +1,102 @@
+"""When scans were taken. A gap cuts a take into stretches, and nothing that looks back in time may cross one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise
+from statistics import median_low
+
+import numpy as np
+
+from .graphs import SceneId
+
+RATE_TOLERANCE = 0.15
+TICKS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+
+
+def is_gap(step: float, step_before: float = 1.0) -> bool:
+    """Steps are in intervals. A long one that only makes up for an early or repeated scan is jitter."""
+    return step > 1.5 and step + min(step_before, 1.0) > 2.5
+
+
+def is_same_rate(interval_s: float, other_s: float) -> bool:
+    return abs(interval_s / other_s - 1) <= RATE_TOLERANCE
+
+
+def seconds_from_start(stamps: Sequence[float], interval_s: float) -> list[float]:
+    """A take's timestamps, in seconds or milli-, micro- or nanoseconds, which must come `interval_s` apart."""
+    steps = np.diff(stamps)
+    if not len(steps):
+        return [0.0]
+    if len(back := np.flatnonzero(steps < 0)):
+        raise ValueError(f"time runs backwards from row {back[0]} to row {back[0] + 1}")
+    if 2 * np.count_nonzero(steps) < len(steps):
+        raise ValueError("most rows have the same timestamp as the row before")
+    usual = median_low(steps[steps > 0].tolist())
+    ticks = min(TICKS_PER_SECOND, key=lambda unit: abs(np.log(usual / unit / interval_s)))
+    usual_s = float(steps[(usual / 2 < steps) & (steps < 1.75 * usual)].mean()) / ticks
+    if not is_same_rate(usual_s, interval_s):
+        raise ValueError(
+            f"its scans are {usual_s:.3g} s apart, not {interval_s:g} s. Supply scans at that rate, or, to train a "
+            f"model of your own at this one, write interval_s = {usual_s:.3g} in the manifest"
+        )
+    return [round((stamp - stamps[0]) / ticks, 3) for stamp in stamps]
+
+
+def stretch_starts(times_s: Sequence[float], interval_s: float) -> list[int]:
+    """For each scan, the first scan since the last gap."""
+    steps = [1.0, *(np.diff(times_s) / interval_s).tolist()]
+    starts = (scan * is_gap(step, before) for scan, (before, step) in enumerate(pairwise(steps), start=1))
+    return list(accumulate(starts, max, initial=0))
+
+
+@dataclass(frozen=True)
+class Timeline:
+    interval_s: float = 1.0
+    times_s: Mapping[int, Sequence[float]] = field(default_factory=dict)
+    """By take, from its first scan. Scans that are not listed are evenly spaced."""
+
+    @cached_property
+    def _starts(self) -> dict[int, list[int]]:
+        return {take: stretch_starts(times_s, self.interval_s) for take, times_s in self.times_s.items()}
+
+    def _lists(self, scene: SceneId) -> bool:
+        return scene.scan < len(self.times_s.get(scene.take, ()))
+
+    def start_s(self, scene: SceneId) -> float:
+        return self.times_s[scene.take][scene.scan] if self._lists(scene) else scene.scan * self.interval_s
+
+    def end_s(self, scene: SceneId) -> float:
+        """A scan lasts until the next. Before a gap, it lasts one interval."""
+        following = SceneId(scene.take, scene.scan + 1)
+        if self._lists(following) and self.follows(scene, following):
+            return self.start_s(following)
+        return self.start_s(scene) + self.interval_s
+
+    def stretch(self, scene: SceneId) -> SceneId:
+        """The first scan of the stretch that holds this one."""
+        return SceneId(scene.take, self._starts[scene.take][scene.scan] if self._lists(scene) else 0)
+
+    def gaps(self, take: int) -> list[int]:
+        """The scans that come after one."""
+        return sorted(set(self._starts.get(take, ())) - {0})
+
+    def follows(self, earlier: SceneId, scene: SceneId) -> bool:
+        return scene == (earlier.take, earlier.scan + 1) and self.stretch(scene) != scene
+
+    def runs(self, scenes: Sequence[SceneId]) -> list[list[SceneId]]:
+        """Sorted scans, cut where one does not follow the other."""
+        runs: list[list[SceneId]] = []
+        for scene in scenes:
+            if not runs or not self.follows(runs[-1][-1], scene):
+                runs.append([])
+            runs[-1].append(scene)
+        return runs
+
+    def leading_to(self, last: SceneId, length: int) -> list[SceneId]:
+        """The `length` scans that end at `last`. The first scan of its stretch stands in for any before that."""
+        first = self.stretch(last).scan
+        return [SceneId(last.take, max(first, last.scan - back)) for back in reversed(range(length))]
+
+
+EVEN = Timeline()
