@@ -15,4 +15,7 @@ def progress_bar(title: str, unit: str, items: Iterable[Any] = (), **options: An
 
 def tell(message: str) -> None:
     """Beside the progress bars, where it stays out of any result on standard output."""
-    tqdm.write(message, file=sys.stderr)
+    if sys.stderr.isatty():
+        tqdm.write(message, file=sys.stderr)
+    else:  # tqdm would draw a bar that is not due yet, and never end its line.
+        print(message, file=sys.stderr)

@@ -1,15 +1,19 @@
 """What the first release stored still opens and resumes."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import TINY, assert_same_run, cli, edit_json, sets
+from support import TINY, assert_same_run, cli, edit_json, prepare, refusal, sets
 
 from tritemp.pipeline.cache.index import read_index
+from tritemp.pipeline.cache.reader import Cache, input_stages
 from tritemp.pipeline.config import PRESETS, leaves, load_config
+from tritemp.pipeline.files import digest
+from tritemp.pipeline.provenance import CODE_VERSIONS
 from tritemp.pipeline.train.checkpoints import build_model
 from tritemp.pipeline.train.run import read_run
 
@@ -68,3 +72,21 @@ def test_a_run_of_version_1_keeps_that_releases_preset(preset):
     Path("mine.toml").write_text(f'preset = "{preset}"')
     recipe = dict(leaves(load_config("mine.toml", version_1=True).train.model_dump()))
     assert recipe.items() >= (RELEASED_RECIPES[preset] | {"max_layer_rate": 0}).items()
+
+
+def test_a_run_of_version_1_resumes_after_its_cache_is_renewed_and_gains_test_labels(own_data, monkeypatch):
+    test_labels = (own_data / "labels/relationships_test.json").rename("kept.json")
+    with monkeypatch.context() as earlier:
+        for stage in CODE_VERSIONS:
+            earlier.setitem(CODE_VERSIONS, stage, 1)
+        cli(*prepare(own_data))
+        cli("train", "--run", "run", "--max-steps", 1, *RECIPE, "--set", "model.text=none")
+    whole = digest(Cache(Path("cache")).fingerprint([*input_stages([1, 6]), "targets_1"]), None)
+    edit_json(Path("run/run.json"), lambda record: record.update(inputs={}, cache_fingerprint=whole))
+    shutil.copytree("run", "same")
+    test_labels.rename(own_data / "labels/relationships_test.json")
+    assert "built 63 blocks" in cli(*prepare(own_data))
+    assert "step 2 of" in cli("train", "--run", "run", "--max-steps", 2)
+    edit_json(own_data / "labels/relationships_train.json", lambda file: file["scans"][9].update(relationships=[]))
+    cli(*prepare(own_data))
+    assert "does not hold the data" in refusal("train", "--run", "same")

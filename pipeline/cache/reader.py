@@ -92,7 +92,8 @@ class Cache:
 
     def fingerprint(self, stages: Iterable[str]) -> str:
         """Of the whole cache, as runs of version 1 recorded it."""
-        return digest([record.content for _, record in self._records(stages, None)], self.manifest.splits)
+        contents = [record.notes.get("succeeds", record.content) for _, record in self._records(stages, None)]
+        return digest(contents, self.manifest.splits)
 
     def scans_hash(self, split: Split, views: Sequence[int]) -> str:
         """Of all that a model reads in a split. It survives copying the cache, or preparing it again."""

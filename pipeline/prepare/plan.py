@@ -23,8 +23,10 @@ class BlockPlan:
     """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
     after_gaps: list[SceneId]
     """Those of both that have no past."""
+    inputs: dict[str, str]
+    """By stage, a hash of the settings and files. Version 1 of the code took this as the fingerprint."""
     fingerprints: dict[str, str]
-    """By stage."""
+    """The same with the version of the code."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPl
         if scan.graph is None:
             return None
         located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
-        return scan.graph.entities, scan.graph.relations, located, scan.staff_names
+        return scan.graph.entities, scan.graph.relations, located, *filter(None, [scan.staff_names])
 
     manifest, timeline = dataset.manifest, dataset.timeline()
     vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
@@ -60,12 +62,20 @@ def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPl
             lead_in = take[max(0, start - settings.points.span + 1) : start]
             after_gaps = [s.id for s in (lead_in + scans)[1:] if timeline.stretch(s.id) == s.id]
             clouds = [cloud(scan) for scan in lead_in + scans]
-            points = versioned(POINTS, digest(settings.points.model_dump(), len(lead_in), clouds, after_gaps))
-            labels, stages = digest(vocabulary, [target(scan) for scan in scans]), {POINTS: points}
+            points = digest(settings.points.model_dump(), len(lead_in), clouds, *after_gaps)
+            labels, inputs = digest(vocabulary, [target(scan) for scan in scans]), {POINTS: points}
+            fingerprints = {POINTS: versioned(POINTS, points)}
             for view in settings.views:
                 photos = [stamp(scan.photos[view]) for scan in scans]
-                stages[of_view(FRAMES, view)] = versioned(FRAMES, digest(settings.frames.model_dump(), photos))
-                stages[of_view(PROJECTIONS, view)] = versioned(PROJECTIONS, digest(points, cameras[view]))
-                stages[of_view(TARGETS, view)] = versioned(TARGETS, digest(labels, cameras[view]))
-            yield BlockPlan(scans, lead_in, after_gaps, stages)
+                of_this_view = {
+                    FRAMES: digest(settings.frames.model_dump(), photos),
+                    PROJECTIONS: digest(points, cameras[view]),
+                    TARGETS: digest(labels, cameras[view]),
+                }
+                for stage, own in of_this_view.items():
+                    inputs[of_view(stage, view)] = own
+                    # Projections are of the anchors, and so go out of date with the code that chose those.
+                    made_from = versioned(POINTS, own) if stage == PROJECTIONS else own
+                    fingerprints[of_view(stage, view)] = versioned(stage, made_from)
+            yield BlockPlan(scans, lead_in, after_gaps, inputs, fingerprints)
         stamp.cache_clear()

@@ -112,6 +112,17 @@ class _Builder:
             self.columns[stage]["pixels"] = [project_anchors(a, s.cameras[view]) for a, s in zip(anchors, plan.scans)]
 
 
+def _succession(task: BlockTask, stage: str) -> dict[str, str]:
+    """Runs of version 1 know their cache by the values of every block. So that they can resume, a block notes the
+    values that it takes over from, if only the code has changed or if no run learns from it."""
+    before = Block(task.cache, f"{stage}/{task.plan.name}").record
+    if before is None:
+        return {}
+    is_test = task.manifest.split_of(task.plan.scans[0].id.take) == "test"
+    has_same_inputs = before.fingerprint in (task.plan.inputs[stage], task.plan.fingerprints[stage])
+    return {"succeeds": before.notes.get("succeeds", before.content)} if is_test or has_same_inputs else {}
+
+
 def build_block(task: BlockTask) -> list[str]:
     """Returns the faults in the block's files. Stages that they do not touch are written."""
     if not (task.cache / task.stages[0]).is_dir():
@@ -128,5 +139,6 @@ def build_block(task: BlockTask) -> list[str]:
     for stage, columns in builder.columns.items():
         if stage not in builder.failed:
             notes = {"marks": " ".join(builder.marks[stage])} if builder.marks[stage] else {}
+            notes |= _succession(task, stage)
             write_block(task.cache / stage / plan.name, columns, plan.fingerprints[stage], notes)
     return builder.problems.errors
