@@ -10,10 +10,13 @@ export OMP_NUM_THREADS=1
 stand_in=HuggingFaceTB/SmolLM2-135M-Instruct
 recipe=(--config demo --set train.epochs=10 --set train.validate_every=2)
 
+splits() {
+    sed "s/^train = .*/$1/; s/^val = .*/val = [2, 10]/; s/^test = .*/$2/" "$here/../data_manifests/4d-or.toml"
+}
+
 # Takes 4 and 8 act out the real labels. One is trained on, and the other is held out beside a scripted take.
-tritemp simulate room --labels "$labels" --scans 400 --seed 2
-sed 's/^train = .*/train = [1, 3, 4, 5, 7, 9]/; s/^val = .*/val = [2, 10]/; s/^test = .*/test = [6, 8]/' \
-    "$here/../data_manifests/4d-or.toml" > room/manifest.toml
+splits 'train = [1, 3, 4, 5, 7, 9]' 'test = [6, 8]' > splits.toml
+tritemp simulate room --labels "$labels" --scans 400 --seed 2 --manifest splits.toml
 tritemp prepare --data room --config demo
 tritemp embed-text --model $stand_in
 tritemp cache-features
@@ -22,11 +25,13 @@ tritemp train --run long "${recipe[@]}" --set train.epochs=18
 tritemp report --run long
 
 # The full-size model, with only its resolution, anchors and schedule scaled down.
-tritemp prepare --data room --cache frozen-cache --config frozen \
-    --set prepare.frames.short_side=288 --set prepare.points.anchors=1024
+splits "train = [1, 3, 4, 5, 7, 9, $(seq -s ', ' 13 22)]" 'test = [6, 8, 11]' > frozen-splits.toml
+tritemp simulate frozen-room --labels "$labels" --scans 200 --seed 3 --manifest frozen-splits.toml
+tritemp prepare --data frozen-room --cache frozen-cache --config frozen \
+    --set prepare.frames.short_side=384 --set prepare.points.anchors=1024
 tritemp embed-text --cache frozen-cache --model $stand_in
 tritemp cache-features --cache frozen-cache
-tritemp train --cache frozen-cache --run frozen --set train.epochs=10 --set train.validate_every=5
+tritemp train --cache frozen-cache --run frozen --set train.epochs=12 --set train.validate_every=4
 tritemp report --run frozen
 
 if [ ! -d bare-cache ]; then

@@ -48,7 +48,7 @@ class TensorCores(TorchDispatchMode):
 
 
 def measure(model, criterion, batch, path: str, assignment=None):
-    """The gradient, the boxes of a prediction, and the assignment that the losses used."""
+    """The gradient, the boxes of the training step and of a prediction, and the assignment that the losses used."""
     model.zero_grad()
     assign, used = criterion._assign, []
     with ExitStack() as stack:
@@ -67,14 +67,14 @@ def measure(model, criterion, batch, path: str, assignment=None):
         with mock.patch.object(criterion, "_assign", choose):
             criterion(outputs, batch.targets, count(batch.targets)).total.backward()
     gradient = torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
-    return gradient.double(), boxes, used[0]
+    return gradient.double(), torch.stack([outputs.detections.boxes[-1].detach(), boxes]), used[0]
 
 
-def compare(model, criterion, batch, path: str, exact) -> tuple[float, float, float]:
+def compare(model, criterion, batch, path: str, exact) -> tuple[float, ...]:
     gradient, boxes, assignment = measure(model, criterion, batch, path)
     held = gradient if torch.equal(assignment, exact[2]) else measure(model, criterion, batch, path, exact[2])[0]
     distances = (100 * float((found - exact[0]).norm() / exact[0].norm()) for found in (gradient, held))
-    return *distances, WIDTH_PX * float((boxes - exact[1]).abs().max())
+    return *distances, *(WIDTH_PX * (boxes - exact[1]).abs().flatten(1).amax(dim=1)).tolist()
 
 
 def main(folder: Path, weights: Path | None) -> None:
@@ -95,9 +95,8 @@ def main(folder: Path, weights: Path | None) -> None:
         exact = measure(model, criterion, batch := batches[sample][0], "float32")
         for path, rows in results.items():
             rows.append(compare(model, criterion, batch, path, exact))
-    print(
-        "| Median and worst | Gradient, % | With float32's assignment | Largest move of a box, px |\n|---|---|---|---|"
-    )
+    print("| Median and worst | Gradient, % | With float32's assignment | Box in training, px | In prediction |")
+    print("|---|---|---|---|---|")
     for path, rows in results.items():
         cells = [f"{column.quantile(0.5):.1f}, {column.max():.1f}" for column in torch.tensor(rows).T]
         print(f"| {path} | {' | '.join(cells)} |")

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 
 from . import onednn
 from .fusion import fusable
-from .half_precision import autocast_now, in_finer_precision, without_bf16
+from .half_precision import autocast_now, in_finer_precision, is_in_float16, without_bf16
 from .settings import BackboneSettings
 
 BLOCKS = (3, 4, 6, 3)
 DETR_WIDTH = 256
+PIXEL_SCALE = 64
+"""Near the pixels' standard deviation, and a power of two, so that dividing by it is exact."""
 
 
 class FrozenNorm(nn.Module):
@@ -131,6 +133,9 @@ class ResNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         with without_bf16(x.device):  # This one layer would cause more of the features' error than all the others.
             x, bias = conv_norm(x, self.conv1, self.bn1)
+        return self.after_first_layer(x, bias)
+
+    def after_first_layer(self, x: Tensor, bias: Tensor | None) -> Tensor:
         x = rectify(autocast_now(F.max_pool2d(x, 3, 2, 1)), bias)
         for stage in range(self.stages):
             x = self.get_submodule(f"layer{stage + 1}")(x)
@@ -173,6 +178,26 @@ class Backbone(nn.Module):
         trained = [weight for weight in self.parameters() if weight.requires_grad]
         return in_finer_precision(partial(self._encode, pictures), trained, pictures.device)
 
+    def _first_layer_in_float16(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Rounding its input and kernel would double the features' error, so neither is rounded.
+
+        The pixels stay whole numbers, with a channel of ones for the rest of their mean. The kernel is the sum of two
+        halves. That makes eight channels, to which tensor cores would pad three anyway.
+        """
+        conv, whole_mean = self.resnet.conv1, self.mean.round()
+        weight, bias = _fold(conv, self.resnet.bn1)
+        weight = weight / self.std[:, None, None]
+        rest_of_mean = (weight * (whole_mean - self.mean)[:, None, None]).sum(dim=1, keepdim=True)
+        weight = torch.cat([weight, rest_of_mean], dim=1) * PIXEL_SCALE
+        coarse = weight.half()
+        kernel = torch.cat([coarse, (weight - coarse).half()], dim=1).contiguous(memory_format=torch.channels_last)
+        pixels = F.pad(pictures - whole_mean.half(), (0, 1), value=1) / PIXEL_SCALE
+        return F.conv2d(pixels.tile(2).permute(0, 3, 1, 2), kernel, None, conv.stride, conv.padding), bias.half()
+
     def _encode(self, pictures: Tensor) -> Tensor:
-        features: Tensor = self.projection(self.resnet(((pictures - self.mean) / self.std).permute(0, 3, 1, 2)))
+        if is_in_float16(pictures.device):
+            maps = self.resnet.after_first_layer(*self._first_layer_in_float16(pictures))
+        else:
+            maps = self.resnet(((pictures - self.mean) / self.std).permute(0, 3, 1, 2))
+        features: Tensor = self.projection(maps)
         return features.permute(0, 2, 3, 1)

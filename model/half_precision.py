@@ -26,6 +26,10 @@ def low_precision(device: torch.device) -> torch.dtype:
     return torch.float16 if is_float16_quick(device) else torch.bfloat16
 
 
+def is_in_float16(device: torch.device) -> bool:
+    return torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.float16
+
+
 def without_bf16(device: torch.device) -> AbstractContextManager[object]:
     """Within this, float32 takes the place of bf16. float16 stays."""
     return full_precision(device) if torch.get_autocast_dtype(device.type) == torch.bfloat16 else nullcontext()

@@ -13,6 +13,8 @@ from .settings import LossSettings
 from .tensors import Detections, Outputs, Targets
 
 HEAT_SIGMA_CELLS = 0.6
+TIE_BREAK = 1e-3
+"""The weight of relations in the matching. At full weight, their rounding would decide between untrained queries."""
 
 
 class Losses(NamedTuple):
@@ -72,7 +74,7 @@ class Criterion(nn.Module):
         boxless = targets.present & ~targets.has_box & (self.classes == self.unique)
         counted = targets.present[:, :, None] & targets.present[:, None] & (boxless[:, :, None] | boxless[:, None])
         distinct = ~torch.eye(logits.shape[1], dtype=torch.bool, device=logits.device)
-        weighted: Tensor = self.weights.relation * costs * (counted & distinct)[:, None, None]
+        weighted: Tensor = TIE_BREAK * costs * (counted & distinct)[:, None, None]
         return weighted.transpose(2, 3)
 
     def _assign(self, costs: Tensor, relation_costs: Tensor) -> Tensor:

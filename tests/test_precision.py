@@ -92,6 +92,15 @@ def test_a_gpus_float16_backbone_takes_gradients_of_any_size(small_backbone, mon
     assert 0 < distance(found, expected) < 0.08
 
 
+@torch.no_grad()
+def test_a_gpus_first_layer_rounds_only_its_output(small_backbone):
+    network, pictures, _ = small_backbone
+    normalised = ((pictures - network.mean) / network.std).permute(0, 3, 1, 2)
+    expected = backbone.conv_norm(normalised, network.resnet.conv1, network.resnet.bn1)[0]
+    found = network._first_layer_in_float16(pictures)[0]
+    assert distance(found, expected) < 1.05 * distance(expected.half(), expected)
+
+
 def test_a_bias_added_apart_as_on_a_gpu_gives_the_same_gradient(small_backbone, monkeypatch):
     for name, values in small_backbone[0].named_buffers():
         if name.endswith("bias"):
