@@ -323,6 +323,8 @@ def show(
     from .pipeline.graphs import SceneId
     from .pipeline.report.show import describe_scene, draw_scene, save_picture
 
+    if as_json and out:
+        raise typer.BadParameter("--json prints its result, and takes no --out.")
     saved, chosen = _saved(run, cache) if run else None, SceneId.parse(scene)
     opened = saved.cache if saved else Cache(cache or CACHE)
     if as_json:

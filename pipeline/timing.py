@@ -23,6 +23,12 @@ def is_same_rate(interval_s: float, other_s: float) -> bool:
     return abs(interval_s / other_s - 1) <= RATE_TOLERANCE
 
 
+def usual_step(steps: Sequence[float]) -> float:
+    """The median over runs of a few, in which jitter and repeated frames even out. Gaps spoil only a few runs."""
+    length = 4 if len(steps) >= 12 else 2 if len(steps) >= 2 else 1
+    return float(median_low(np.convolve(steps, np.ones(length), "valid").tolist()) / length)
+
+
 def seconds_from_start(stamps: Sequence[float], interval_s: float) -> list[float]:
     """A take's timestamps, in seconds or milli-, micro- or nanoseconds, which must come `interval_s` apart."""
     steps = np.diff(stamps)
@@ -32,10 +38,10 @@ def seconds_from_start(stamps: Sequence[float], interval_s: float) -> list[float
         raise ValueError(f"time runs backwards from row {back[0]} to row {back[0] + 1}")
     if 2 * np.count_nonzero(steps) < len(steps):
         raise ValueError("most rows have the same timestamp as the row before")
-    usual = median_low(steps[steps > 0].tolist())
+    usual = usual_step(steps.tolist()) or steps.mean()
     ticks = min(TICKS_PER_SECOND, key=lambda unit: abs(np.log(usual / unit / interval_s)))
-    usual_s = float(steps[(usual / 2 < steps) & (steps < 1.75 * usual)].mean()) / ticks
-    if not is_same_rate(usual_s, interval_s):
+    usual_s, single_s = usual / ticks, median_low(steps[steps > 0].tolist()) / ticks
+    if not any(is_same_rate(step_s, interval_s) for step_s in (usual_s, single_s)):
         raise ValueError(
             f"its scans are {usual_s:.3g} s apart, not {interval_s:g} s. Supply scans at that rate, or, to train a "
             f"model of your own at this one, write interval_s = {usual_s:.3g} in the manifest"

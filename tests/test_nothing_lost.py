@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from support import cli, keep_takes, refusal, take_folder
 
 from tritemp.pipeline.errors import InputError
@@ -24,6 +25,10 @@ def test_show_replaces_only_its_own_pictures(cache, own_data):
     assert "would be lost" in refusal(*command, photo) and photo.read_bytes() == before
     for name in "a.png", "a.png", "a.jpg", "a.jpg":
         cli(*command, name)
+    with Image.open("a.jpg") as picture:
+        picture.paste("red", (0, 0, 50, 50))
+        picture.save("a.jpg")
+    assert "would be lost" in refusal(*command, "a.jpg")
 
 
 def test_export_keeps_another_model_and_an_edited_card(cache):
@@ -38,6 +43,9 @@ def test_export_keeps_another_model_and_an_edited_card(cache):
     cli("train", "--run", "a", "--max-steps", 2)
     assert "README.md" in refusal("export", "--run", "a", "--out", "model") and files_of("model") == before
     card.unlink()
+    Path("model/decoding.json").write_text('{"smoothing": 0.1}')
+    assert "set by hand" in refusal("export", "--run", "a", "--out", "model")
+    Path("model/decoding.json").unlink()
     cli("export", "--run", "a", "--out", "model")
     assert Path("model/best.safetensors").read_bytes() == Path("a/last.safetensors").read_bytes()
 
@@ -104,3 +112,10 @@ def test_a_file_system_without_locks_still_has_one_writer(code, monkeypatch):
     (folder / ".claim").write_text(f"process 99999999 on {socket.gethostname()}")
     with lock_folder(folder, "cache"):
         assert str(os.getpid()) in (folder / ".claim").read_text()
+
+
+def test_a_report_on_another_cache_leaves_the_runs_predictions(run, own_cache):
+    cli("report", "--run", run, "--out", "out")
+    before = (run / "predictions/test/predictions.h5").stat().st_ino
+    cli("report", "--run", run, "--cache", own_cache, "--out", "out")
+    assert (run / "predictions/test/predictions.h5").stat().st_ino == before

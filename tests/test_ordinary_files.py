@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
@@ -16,10 +17,12 @@ from support import RIG, cli, contents, edit_json, keep_takes, prepare, refusal,
 from tritemp.pipeline.allowance import allowed_workers
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.errors import Problems
+from tritemp.pipeline.graphs import SceneGraph
 from tritemp.pipeline.prepare.targets import embodied
 from tritemp.pipeline.simulate.writer import write_cloud
 from tritemp.pipeline.sources.clouds import Cloud, CloudFile, read_instance_file
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.sources.identities import with_staff_names
 from tritemp.pipeline.sources.images import photo_from_bytes
 from tritemp.pipeline.sources.poses import read_poses
 
@@ -75,6 +78,7 @@ def test_a_jpeg_is_turned_as_its_exif_tag_says(jpeg, turns, orientation):
 def test_names_in_any_case_and_pngs_named_jpg_give_the_same_cache(own_data, cache):
     for photo in take_folder(keep_takes(own_data, 1), 1).glob("colorimage/*"):
         Image.fromarray(photo_from_bytes(photo.read_bytes(), RIG[1])).save(photo, "PNG")
+    photo.rename(photo.with_suffix(".png"))
     write_manifest(own_data / "manifest.toml", "test = [1]")
     for path in sorted(own_data.rglob("*"), reverse=True):
         path.rename(path.with_name(path.name.upper() if path.name != "SIMULATED.txt" else path.name))
@@ -175,6 +179,34 @@ def test_labels_that_keep_each_persons_number_get_that_persons_box(own_data, cac
     ours, clean = targets_of(own_data), Cache(cache).graphs("train")
     assert ours[1, 12].entities["human_1"] and "human_0" not in ours[1, 12].entities
     assert all(graph.entities.items() <= clean[scene].entities.items() for scene, graph in ours.items())
+
+
+def edit_poses(data, scans, change):
+    for scan in scans:
+        edit_json(
+            take_folder(data, 1) / f"annotations/{scan:06d}.json",
+            lambda pose: pose.update(labels=change(pose["labels"])),
+        )
+
+
+def test_a_missing_pose_does_not_shift_the_others_boxes(own_data, cache):
+    edit_poses(keep_takes(own_data, 1), [9, 10], lambda joints: [j for j in joints if j["humanName"] != "Staff 0"])
+    ours, clean = targets_of(own_data)[1, 9].entities, Cache(cache).graphs("train")[1, 9].entities
+    assert ours["human_1"] == clean["human_1"] and ours["human_0"] == pytest.approx(clean["human_0"], abs=0.06)
+
+
+def test_numbers_in_order_of_arrival_are_recognised_by_the_roles(data):
+    """Anna comes last, and is first in the order of names."""
+    staff = {"Bo": ("human_0", "surgeon"), "Cy": ("human_1", "assistant"), "Anna": ("human_2", "nurse")}
+    scans, roles = [], {}
+    for scan in open_dataset(data, Problems()).takes[1]:
+        there = list(staff)[: 2 + (scan.id.scan > 9)]
+        poses = Path(f"{scan.id}.json")
+        poses.write_text(json.dumps({"labels": [{"humanName": name} for name in there]}))
+        roles[scan.id] = dict(staff[name] for name in there)
+        scans.append(replace(scan, poses=poses, graph=SceneGraph(dict.fromkeys(roles[scan.id]), ())))
+    assert with_staff_names(scans, roles, "Patient")[12].staff_names == {name: own[0] for name, own in staff.items()}
+    assert with_staff_names(scans, {}, "Patient")[12].staff_names is None, "without roles, it is 4D-OR's pattern"
 
 
 def test_a_scan_that_is_labelled_as_empty_stays_labelled_in_the_cache(own_data):

@@ -189,6 +189,11 @@ def test_a_perfect_prediction_is_perfect_whoever_lacks_a_true_box(true, boxed, o
     assert confusion.sum() == confusion.trace() and confusion[:14].sum() == len(true.relations)
 
 
+def test_a_scan_without_labels_does_not_end_an_event():
+    true = {SceneId(4, scan): graph("human_0 Sawing Patient") for scan in range(0, 600, 2)}
+    assert score(true, true, MANIFEST).events()[11] == 1
+
+
 def test_spare_people_are_no_free_guesses_for_someone_without_a_true_box():
     box = 0, 0, 0.2, 0.5
     true = graph("human_1 Sawing Patient", human_0=box)

@@ -53,6 +53,8 @@ def encoded(rgb, form="JPEG", orientation=1):
         (lambda m: {"photos": {1: m["photos"][6], 6: m["photos"][1]}}, "agree with camera 6's calibration"),
         (each(lambda rgb: rgb[..., ::-1]), "BGR"),
         (lambda m: {"colours": m["colours"][:, ::-1]}, "BGR"),
+        (lambda m: {"points_m": m["points_m"] * [-1, 1, 1]}, "x the other way"),
+        (lambda m: {"points_m": m["points_m"] / 2}, "twice its size"),
         (each(lambda rgb: rgb[::-1, ::-1]), "upside down"),
         (each(lambda rgb: rgb[:108]), "192x108, but its camera"),
         (each(np.rot90), "144x192, but its camera"),
@@ -66,6 +68,7 @@ def encoded(rgb, form="JPEG", orientation=1):
         (lambda m: {"points_m": m["points_m"] * np.nan}, "finite"),
         (lambda _: {"time_s": 1.8e12}, "seconds"),
         (lambda _: {"time_s": "noon"}, "seconds"),
+        (lambda _: {"time_s": np.timedelta64(3, "s")}, "seconds"),
     ],
 )
 def test_a_moment_that_would_be_misread_is_refused(predictor, moment, fault, cause):
@@ -90,14 +93,20 @@ def test_every_form_of_a_photo_gives_the_same_graph(predictor, moment, form):
 
 
 @pytest.mark.parametrize(
-    ("times_s", "cause"), [([0, 1000], "milliseconds"), ([0, 0.2], "every 1 s"), ([0, 3, 6, 9], "too far apart")]
+    ("times_s", "cause"),
+    [
+        ([0, 1000], "milliseconds"),
+        (np.arange(13) * 1.4, "1.4 s apart"),
+        ([0, 0.2], "every 1 s"),
+        ([0, 3, 6, 9], "too far apart"),
+    ],
 )
 def test_moments_at_another_rate_are_refused_until_the_rate_is_right(predictor, moment, times_s, cause):
     for time_s in times_s[:-1]:
         predictor.push(**moment, time_s=time_s)
     with pytest.raises(InputError, match=cause):
         predictor.push(**moment, time_s=times_s[-1])
-    assert predictor.push(**moment, time_s=10).entities
+    assert predictor.push(**moment, time_s=-1).entities
 
 
 @pytest.mark.parametrize("cameras", [None, {1: {"value0": {}}, 6: {}}, ["camera01.json"]])

@@ -50,7 +50,12 @@ def test_jitter_and_repeated_frames_are_no_gap_in_any_unit(seed, ticks):
     pace = Pace(1.0)
     for time_s in read:
         pace = pace.after(time_s)
-        assert not pace.gaps
+        assert not pace.gaps and not pace.fault
+
+
+@pytest.mark.parametrize("scans", [3, 12, 13, 40])
+def test_scans_that_are_late_and_early_in_turn_keep_their_rate(scans):
+    assert len(seconds_from_start([scan + 0.3 * (-1) ** scan for scan in range(scans)], 1.0)) == scans
 
 
 def test_nothing_looks_back_across_a_hole_and_events_keep_true_time(run, own_data, tmp_path):

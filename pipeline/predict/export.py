@@ -12,6 +12,7 @@ from ..report.page import render
 from ..train.run import BEST, DECODING, RECORD, read_run, write_run
 from ..train.weights import Weights
 from ..writing import publishing
+from .decoding import Decoding, read_decoding
 from .saved import SavedModel
 
 CARD = "README.md"
@@ -28,6 +29,11 @@ def _require_no_other_model(out: Path, saved: SavedModel) -> None:
     if not (out / RECORD).exists() or not (out / BEST).exists():
         return
     there, own = read_run(out), saved.record
+    decoding = read_decoding(out / DECODING, there.manifest) if (out / DECODING).exists() else None
+    if decoding and decoding.is_by_hand and decoding.hash() not in (saved.decoding.hash(), Decoding().hash()):
+        raise InputError(
+            f"{out / DECODING} was set by hand. To export with it, copy it into {saved.folder}. Else remove it."
+        )
     same_run = (
         there.recipe == own.recipe_hash()
         and there.config.train.seed == own.config.train.seed

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..allowance import allowed_cpus
-from ..errors import Problems
+from ..errors import Problems, within
 from ..files import digest
 from ..graphs import Graphs
 from ..prepare.check import check_files
@@ -24,12 +24,17 @@ from .saved import SavedModel
 from .stream import Predictor
 
 
+def _prepare(predictor: Predictor, scan: Scan) -> tuple[list[Array], Cloud]:
+    with within(f"Scan {scan.id}"):
+        return predictor.prepare(scan.photos, scan.cloud.read())
+
+
 def _prepared(predictor: Predictor, scans: list[Scan]) -> Iterator[tuple[list[Array], Cloud]]:
     readers = min(8, allowed_cpus())
     with ThreadPoolExecutor(readers) as pool:
         ahead: deque[Future[tuple[list[Array], Cloud]]] = deque()
         for scan in scans:
-            ahead.append(pool.submit(lambda scan: predictor.prepare(scan.photos, scan.cloud.read()), scan))
+            ahead.append(pool.submit(_prepare, predictor, scan))
             if len(ahead) > readers:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)

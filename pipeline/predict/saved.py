@@ -184,9 +184,10 @@ class SavedModel:
         return write_predictions(out, self.predicted(split), self.decoding, self.cache.manifest, self.cache.timeline)
 
     def predict_and_keep(self, split: Split) -> Graphs:
-        """They are kept in the run for next time, if it can take them."""
+        """They are kept in the run for next time, if it can take them and they are not of another cache."""
         folder = self.predictions_folder(split)
-        if can_write(folder):
+        own = self.record.cache
+        if can_write(folder) and (own is None or not own.exists() or own.samefile(self.cache.path)):
             _ = self.predicted(split), self.decoding  # A fault in these is not to be passed over.
             try:
                 return self.predict(split, folder)

@@ -62,7 +62,10 @@ def _picture(photo: object, camera: Camera, at_least: tuple[int, int]) -> Array:
 
 
 def _cloud(points_m: object, colours: object) -> Cloud:
-    points_m, colours = np.asarray(points_m), np.asarray(colours)
+    try:
+        points_m, colours = np.asarray(points_m), np.asarray(colours)
+    except (TypeError, RuntimeError) as error:  # As from a tensor that is on a GPU.
+        raise ValueError(f"the cloud must be NumPy arrays: {error}") from None
     is_table = points_m.dtype.kind in "fiu" and points_m.shape[1:] == (3,) and len(points_m)
     if not is_table or colours.shape != points_m.shape or colours.dtype != np.uint8:
         raise ValueError("the cloud needs points [N, 3] in metres and uint8 colours [N, 3]")
@@ -163,17 +166,15 @@ class Predictor:
         """This moment's scene graph. Push one moment a second, or as often as the model was trained for.
 
         If `time_s` shows a dropped moment or goes backwards, the past is forgotten first, as by `reset`.
-        A moment that is refused leaves the predictor as it was, unless it is one gap too many.
+        A moment that is refused leaves the predictor as it was, unless that is for its time.
         """
         self._require_views(photos, "photo")
         with _refusing(), ThreadPoolExecutor(len(self.views) + 1) as pool:
             pace, cloud = self._pace.after(time_s), _cloud(points_m, colours)
-            if pace.is_too_slow:
+            if pace.fault:
                 self.reset()
                 self._pace = pace
-                raise ValueError(
-                    f"moments keep coming too far apart, and the model needs one every {pace.interval_s:g} s"
-                )
+                raise ValueError(pace.fault)
             if not len((sample := thinned(cloud, TESTED_POINTS)).points_m):
                 raise ValueError("the cloud has next to no finite points")
             self._test(room_findings(sample.points_m, "Are the points in metres?"))

@@ -26,6 +26,13 @@ AGREES, DISAGREES = 0.5, 0.15
 """Correlations between a photo and the cloud's colours."""
 MIN_REGISTRATION_GAIN = 1.1
 TURNS = {"upside down": (slice(None, None, -1),) * 2, "mirrored": (slice(None), slice(None, None, -1))}
+WARPS = {
+    "has x the other way": (-1, 1, 1),
+    "has z the other way": (1, 1, -1),
+    "is turned by half a turn": (-1, 1, -1),
+    "is twice its size": (2, 2, 2),
+    "is half its size": (0.5, 0.5, 0.5),
+}
 
 
 class Finding(NamedTuple):
@@ -94,6 +101,9 @@ def photo_findings(cloud: Cloud, photos: Mapping[int, Array], cameras: Mapping[i
             guesses = {f"if they are {name}": seen[view].agreement(photo[turn]) for name, turn in TURNS.items()}
             for other, camera in cameras.items():
                 guesses[f"with camera {other}'s calibration"] = Seen.by(camera, cloud).agreement(photo)
+            for name, factors in WARPS.items():
+                warped = Cloud(cloud.points_m * factors, cloud.colours)
+                guesses[f"with a cloud that {name}"] = Seen.by(cameras[view], warped).agreement(photo)
             guess = max(guesses, key=guesses.__getitem__)
             detail = f"{topic}'s photos disagree with the cloud's colours (correlation {own[view]:.2f})"
             if guesses[guess] > max(own[view] + 0.25, 0.4):
@@ -114,7 +124,10 @@ def _people(poses: dict[str, Array], points_m: Array) -> Iterator[Finding]:
 def _depth(maps: DepthMaps) -> Iterator[Finding]:
     for view in maps.views:
         photo = read_photo(view.photo, view.camera, (0, registration.WIDTH_PX))
-        misfit = registration.misfit(read_depth_mm(view.depth, view.camera), photo)
+        if not (depth_mm := read_depth_mm(view.depth, view.camera)).any():
+            yield Finding(f"depth of {view.camera}", f"depth maps such as {view.depth} hold no reading.")
+            continue
+        misfit = registration.misfit(depth_mm, photo)
         if misfit and misfit.gain > MIN_REGISTRATION_GAIN:
             yield Finding(
                 f"depth of {view.camera}",
@@ -131,7 +144,7 @@ def _findings(scan: Scan, views: Sequence[int], manifest: Manifest) -> list[Find
     except InputError:
         return []  # Bad files are named by whatever reads them all.
     if not len(cloud.points_m):
-        return []
+        return found
     about_units = (
         "Is the depth in millimetres, and the calibration in metres?"
         if isinstance(scan.cloud, DepthMaps)

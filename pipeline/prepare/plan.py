@@ -51,7 +51,12 @@ def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPl
         if scan.graph is None:
             return None
         located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
-        return scan.graph.entities, scan.graph.relations, located, *filter(None, [scan.staff_names])
+        return (
+            scan.graph.entities,
+            scan.graph.relations,
+            located,
+            *([] if scan.staff_names is None else [scan.staff_names]),
+        )
 
     manifest, timeline = dataset.manifest, dataset.timeline()
     vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]

@@ -18,8 +18,8 @@ from ..sources.recording import Scan
 
 Source = Literal["the layout's boxes", "joints", "true instance labels", "predicted instance labels"]
 NEAR_JOINT_M, BELOW_JOINT_M = 0.22, 0.03
-MIN_SUPPORT = 2e-4
-"""The share of a cloud that must lie at a joint. Stray readings give less, and a body five times as much."""
+MIN_SUPPORT = 3e-4
+"""The share of a cloud that must lie at a joint. Stray readings give less, and a body several times more."""
 CLUMP_CELL_M = 0.12
 SAMPLE_POINTS = 60_000
 
@@ -29,7 +29,8 @@ def box_source(scan: Scan, name: str, manifest: Manifest) -> Source | None:
     person = is_staff(name) or name == manifest.patient
     if scan.boxes_view is not None:
         return "the layout's boxes" if scan.graph and scan.graph.entities[name] else None
-    if person and scan.poses:
+    is_posed = not is_staff(name) or scan.staff_names is None or name in scan.staff_names.values()
+    if person and scan.poses and is_posed:
         return "joints"
     if scan.instances is None or instance_of(name, manifest) is None:
         return None

@@ -60,6 +60,17 @@ def _row(name: str, seeds: Sequence[Evaluation], first: Sequence[Evaluation]) ->
     return row | {"unfinished": any(seed.origin and seed.origin.stopped_at for seed in seeds)}
 
 
+def _cautions(evaluations: Sequence[Evaluation]) -> list[str]:
+    """One that does not hold for all says whom it is about."""
+    about: dict[str, list[str]] = {}
+    for evaluation in evaluations:
+        for caution in evaluation.cautions():
+            about.setdefault(caution, []).append(evaluation.name)
+    return [
+        caution if len(names) == len(evaluations) else f"{some(names)}: {caution}" for caution, names in about.items()
+    ]
+
+
 def write_comparison(methods: Mapping[str, Sequence[Evaluation]], out: Path, rule: Rule | None = None) -> str:
     """Differences are from the first method. Returns the table as text for the terminal."""
     evaluations, first = [seed for seeds in methods.values() for seed in seeds], next(iter(methods.values()))
@@ -70,7 +81,7 @@ def write_comparison(methods: Mapping[str, Sequence[Evaluation]], out: Path, rul
             raise InputError(f"{evaluation.name} and {first[0].name} are not scored on the same scans and labels.")
         evaluation.rule = rule
     table = pd.DataFrame([_row(name, seeds, first) for name, seeds in methods.items()])
-    cautions = list(dict.fromkeys(caution for evaluation in evaluations for caution in evaluation.cautions()))
+    cautions = _cautions(evaluations)
     cautions.append(f"Takes {first[0].takes}, people matched by {rule}. Spread is the standard deviation over seeds.")
     simulated, macro = any(evaluation.simulated for evaluation in evaluations), first[0].scores.rows[-2]
     texts = [

@@ -88,7 +88,7 @@ class Evaluation:
         """Reasons not to take the figures at face value."""
         notes = [f"Simulated data. These are not {self.manifest.name} results."] * self.simulated + self.exposure()
         if self.origin and self.origin.stopped_at:
-            notes.append("Unfinished: {} has taken {:,} of its {:,} steps.".format(self.name, *self.origin.stopped_at))
+            notes.append("Unfinished: the run has taken {:,} of its {:,} steps.".format(*self.origin.stopped_at))
         if self.saved and self.saved.decoding.is_by_hand and (self.saved.folder / DECODING).exists():
             notes.append("The decoding was set by hand. If these takes guided that, they are not held out.")
         if absent := self.table.predicate[self.table.support == 0].tolist():

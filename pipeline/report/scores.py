@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, permutations, starmap
+from itertools import pairwise, permutations
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -119,9 +119,10 @@ class Scores:
         return with_means(np.where(missed, np.nan, f1(drawn)))
 
     def events(self, take: int | None = None) -> Array:
-        """For each label, the unbroken runs of scans in which it is true of some pair."""
+        """For each label, the unbroken runs of labelled scans in which it is true of some pair."""
         holds = self.confusion[self.span(take), :-1].any(axis=2)
-        follows = [False, *starmap(self.timeline.follows, pairwise(self.scenes[self.span(take)]))]
+        stretches = map(self.timeline.stretch, self.scenes[self.span(take)])
+        follows = [False, *(before == stretch for before, stretch in pairwise(stretches))]
         return np.asarray((holds & ~(np.roll(holds, 1, axis=0) & np.array(follows)[:, None])).sum(axis=0))
 
     def table(self, take: int | None = None) -> pd.DataFrame:

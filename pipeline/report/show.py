@@ -1,5 +1,6 @@
 """`tritemp show`: one scene of the cache."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,6 @@ from ..predict.saved import SavedModel
 from ..sources.images import decode_photo
 from .drawing import draw_cloud, draw_comparison, draw_graph, draw_view, renamed, sheet
 from .scores import score
-
-SIGNATURE = "Drawn by tritemp show"
 
 
 def _predicted_graph(saved: SavedModel, scene: SceneId) -> SceneGraph:
@@ -61,10 +60,15 @@ def draw_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) ->
     return sheet([*panels, found, *(graphs or [draw_graph(predicted, "predicted")])], 3)
 
 
+def _signature(picture: Image.Image) -> str:
+    """An editor may keep it, but then the pixels no longer fit it."""
+    return f"Drawn by tritemp show: {hashlib.sha256(picture.tobytes()).hexdigest()[:16]}"
+
+
 def _is_ours(path: Path) -> bool:
     try:
         with Image.open(path) as picture:
-            return picture.info.get("comment") in (SIGNATURE, SIGNATURE.encode())
+            return picture.info.get("comment") in (signature := _signature(picture), signature.encode())
     except (OSError, Image.DecompressionBombError):
         return False
 
@@ -73,9 +77,11 @@ def save_picture(picture: Image.Image, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--out {path} must end in .png or .jpg.")
     if path.exists() and not _is_ours(path):
-        raise InputError(f"{path} is not a picture that this `show` drew, and would be lost. Name another --out.")
+        raise InputError(f"{path} is not a picture as `show` drew it, and would be lost. Name another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    notes = PngInfo()
-    notes.add_text("comment", SIGNATURE)
     with replacing(path) as partial:
-        picture.save(partial, pnginfo=notes, comment=SIGNATURE)
+        picture.save(partial)
+        with Image.open(partial) as stored:  # A JPEG's pixels are not quite those that were drawn.
+            signature, notes = _signature(stored), PngInfo()
+        notes.add_text("comment", signature)
+        picture.save(partial, pnginfo=notes, comment=signature)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from ..errors import InputError
 
+SUFFIXES = {"jpg": ("jpg", "jpeg", "png"), "tiff": ("tiff", "tif")}
+
 
 class Folder:
     """Each folder is listed once."""
@@ -32,6 +34,12 @@ class Folder:
         """Where it is, or else where it should be."""
         name, _, rest = relative.partition("/")
         return self.folder(name).file(rest) if rest else self.find(name) or self.path / name
+
+    def picture(self, relative: str) -> Path:
+        """As `file`, under any suffix that its kind of picture goes by."""
+        stem, _, suffix = relative.rpartition(".")
+        found = (self.find(f"{stem}.{other}") for other in SUFFIXES[suffix])
+        return next(filter(None, found), None) or self.file(relative)
 
     def folder(self, name: str) -> "Folder":
         if name not in self._children:

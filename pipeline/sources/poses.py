@@ -33,13 +33,29 @@ class _Point(BaseModel):
     location: _Location
 
 
-class _Joint(BaseModel):
+class _Named(BaseModel):
     person: str = Field(alias="humanName")
+
+
+class _Joint(_Named):
     point3d: _Point
 
 
 class _Annotation(BaseModel):
     labels: list[_Joint]
+
+
+class _Names(BaseModel):
+    labels: list[_Named]
+
+
+def _tidy(name: str) -> str:
+    return " ".join(name.split())
+
+
+def read_names(path: Path) -> set[str]:
+    with reading(path, "pose file"):
+        return set(map(_tidy, {joint.person for joint in _Names.model_validate(read_json(path, "pose file")).labels}))
 
 
 def read_people(path: Path) -> dict[str, Array]:
@@ -49,7 +65,7 @@ def read_people(path: Path) -> dict[str, Array]:
     joints = defaultdict(list)
     for joint in annotation.labels:
         at = joint.point3d.location
-        joints[" ".join(joint.person.split())].append((at.x, at.y, at.z))
+        joints[_tidy(joint.person)].append((at.x, at.y, at.z))
     for name, found in joints.items():
         # A slip in one joint's name would make a new person, and shift everyone's number.
         if len(found) < 3:

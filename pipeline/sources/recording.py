@@ -19,7 +19,7 @@ class Scan:
     """From the take's first scan."""
     poses: Path | None = None
     staff_names: Mapping[str, str] | None = None
-    """The labels' name for each name in the pose file, if the labels do not number people scan by scan."""
+    """The labels' name for each name in the pose file, where counting the poses would not give every one."""
     instances: Path | None = None
     instances_are_true: bool = False
     """If not, they are a detector's, and its numbers for people mean nothing."""

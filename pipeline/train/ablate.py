@@ -15,6 +15,7 @@ from ..predict.saved import SavedModel
 from ..report.compare import write_comparison
 from ..report.evaluation import evaluate_run
 from ..tables import terminal_text
+from .lineage import require_same_inputs
 from .run import RECORD, RUNS, has_weights, read_run
 from .start import changed_settings, train
 
@@ -79,6 +80,8 @@ def _plan(
                     f"{run} was trained with other settings than {name!r} has now ({'; '.join(changed)}). "
                     "Give the earlier ones with --set, or name another --out."
                 )
+            if run in started:
+                require_same_inputs(run, started[run], cache, "Name another --out.")
     return plan
 
 

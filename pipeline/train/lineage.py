@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..cache.index import TARGETS, of_view
 from ..cache.reader import Cache, input_stages
-from ..cache.text import Embeddings
+from ..cache.text import Embeddings, read_embeddings
 from ..config import Config
 from ..errors import InputError
 from ..files import digest
@@ -26,7 +26,8 @@ def learnt_from(cache: Cache, config: Config, text: Embeddings | None) -> Inputs
     }
 
 
-def require_same_inputs(run: Path, before: RunRecord, cache: Cache, text: Embeddings | None) -> None:
+def require_same_inputs(run: Path, before: RunRecord, cache: Cache, advice: str) -> None:
+    text = read_embeddings(cache, before.text_model) if before.text_model else None
     if before.inputs:
         changed = changed_inputs(before.inputs, learnt_from(cache, before.config, text))
     else:
@@ -36,7 +37,7 @@ def require_same_inputs(run: Path, before: RunRecord, cache: Cache, text: Embedd
     if changed:
         raise InputError(
             f"The cache {cache.path} does not hold the data that {run} started on: the {' and '.join(changed)} differ. "
-            f"Name a new --run; add --init-from {run} to start it from these weights."
+            f"{advice}"
         )
 
 

@@ -82,12 +82,13 @@ def changed_settings(before: RunRecord, config: Config) -> list[str]:
     return differences(override(before.config, {"model.text": used}), after)
 
 
-def _check_resume(run: Path, before: RunRecord, config: Config, origin: Path | None) -> None:
+def _check_resume(run: Path, before: RunRecord, cache: Cache, config: Config, origin: Path | None) -> None:
     if origin != before.initialised_from:
         raise InputError(f"{run} has started already. --init-from needs a new --run.")
+    advice = f"Name a new --run; add --init-from {run} to start it from these weights."
     if changed := changed_settings(before, config):
-        advice = f"Name a new --run; add --init-from {run} to start it from these weights."
         raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
+    require_same_inputs(run, before, cache, advice)
     if (
         (run / LAST).exists()
         and not (run / CHECKPOINT).exists()
@@ -190,11 +191,9 @@ def train(
     _check_cache(opened, settings)
     origin = init_from.resolve() if init_from else before.initialised_from if before else None
     if before:
-        _check_resume(run, before, settings, origin)
+        _check_resume(run, before, opened, settings, origin)
     text_model = (before.text_model if before else settings.model.text) or "none"
     text = None if text_model == "none" else read_embeddings(opened, text_model)
-    if before:
-        require_same_inputs(run, before, opened, text)
     progress = _progress(run)
     start = run / CHECKPOINT if progress.step else origin
     weights = Weights(weights_of(start) if start.is_dir() else start) if start else None

@@ -75,7 +75,7 @@ def _cameras(folder: Folder, manifest: Manifest, problems: Problems) -> dict[int
 def _depth_maps(folder: Folder, row: dict[str, int], cameras: dict[int, Camera], photos: dict[int, Path]) -> DepthMaps:
     counters = {view: row.get(f"depth_{view}", row[f"color_{view}"]) for view in photos if view in cameras}
     return DepthMaps(
-        tuple(DepthView(cameras[v], folder.file(DEPTH.format(v, n)), photos[v]) for v, n in counters.items())
+        tuple(DepthView(cameras[v], folder.picture(DEPTH.format(v, n)), photos[v]) for v, n in counters.items())
     )
 
 
@@ -93,7 +93,7 @@ def _read_take(take: int, folder: Folder, root: Folder, manifest: Manifest, prob
         raise InputError(f"{folder.file(f'annotations/{unread[0]}')}: name a pose file after its scan, as 000031.json.")
     for index, (time_s, row) in enumerate(rows):
         scene = SceneId(take, index)
-        photos = {view: folder.file(PHOTO.format(view, row[f"color_{view}"])) for view in _views(row)}
+        photos = {view: folder.picture(PHOTO.format(view, row[f"color_{view}"])) for view in _views(row)}
         cloud = (
             _depth_maps(folder, row, cameras, photos)
             if fused
