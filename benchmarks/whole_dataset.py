@@ -44,11 +44,11 @@ def repeat_download(few: Path, root: Path) -> None:
     (root / "relationships_train.json").write_text(json.dumps({"scans": records}))
 
 
-def write_test_split(folder: Path) -> None:
+def write_test_split(folder: Path, takes: dict[int, int]) -> None:
     """Labels, and predictions with a tenth of the relations lost and the patient numbered among the staff."""
     records, predictions, rng = [], {}, random.Random(0)
-    for take in MANIFEST.splits["test"]:
-        for scan, cue in enumerate(write_script(MANIFEST.scans[take], np.random.default_rng(take))):
+    for take, scans in takes.items():
+        for scan, cue in enumerate(write_script(scans, np.random.default_rng(take))):
             records.append(label_record(SceneId(take, scan), *cue, MANIFEST))
             names = {name: f"human_{n}" for name, n in zip([*cue.roles, "Patient"], rng.sample(range(9), 6))}
             kept = [relation for relation in cue.graph.relations if rng.random() < 0.9]
@@ -61,7 +61,10 @@ if __name__ == "__main__":
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
         repeat_download(full_size_takes(folder / "few", DISTINCT), folder / "whole")
-        write_test_split(folder)
         print("| Command | Time |\n|---|---|")
-        for command in "check --data whole", "report --predictions predictions.json --labels labels.json":
-            print(f"| `{' '.join(command.split()[:2])}` | {measure(command.split(), folder)[0]:.1f} s |")
+        print(f"| `check --data` | {measure(['check', '--data', 'whole'], folder)[0]:.1f} s |")
+        scoring = ["report", "--predictions", "predictions.json", "--labels", "labels.json"]
+        test_split = {take: MANIFEST.scans[take] for take in MANIFEST.splits["test"]}
+        for takes in test_split, dict.fromkeys(range(100), 12), dict.fromkeys(range(1000), 12):
+            write_test_split(folder, takes)
+            print(f"| `report --predictions`, {len(takes)} takes | {measure(scoring, folder)[0]:.1f} s |")

@@ -6,13 +6,18 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from safetensors.torch import load_file, save_file
 from support import TINY, cli, contents, edit_json, keep_takes, prepare, refusal, sets, take_folder, write_manifest
 
 import tritemp
+from tritemp.model.backbone import Backbone
+from tritemp.model.entity_decoder import EntityDecoder
 from tritemp.pipeline import provenance
+from tritemp.pipeline.config import load_config
 from tritemp.pipeline.predict import export as exporting
 from tritemp.pipeline.predict.saved import SavedModel
 from tritemp.pipeline.train import loop
+from tritemp.pipeline.train.pretrained import load_pretrained
 from tritemp.pipeline.train.weights import Weights
 
 BRIEF = sets("train.epochs=1", "train.batch=20")
@@ -65,8 +70,6 @@ def test_a_new_recording_is_held_out_whatever_its_number(run):
 
 
 def test_weights_that_say_nothing_of_their_past_are_not_called_held_out(run, cache):
-    from safetensors.torch import load_file, save_file
-
     save_file(load_file(run / "best.safetensors"), "bare.safetensors")
     cli("train", "--cache", cache, "--run", "run", "--init-from", "bare.safetensors", *BRIEF)
     assert "Perhaps not held out" in cli("report", "--run", "run")
@@ -162,6 +165,22 @@ def test_parts_that_start_at_random_say_so_and_learn_at_the_full_rate(cache, cap
     for steps in 1, 2:
         tritemp.train(cache, "run", TINY, ["train.detector_rate=0.1", "model.backbone.frozen=false"], steps)
     assert rates == {1} and capsys.readouterr().err.count("Starting at random") == 1
+
+
+@pytest.mark.parametrize(
+    ("prefix", "setting", "cause"),
+    [
+        ("", "model.window=3", "a ResNet alone"),
+        ("model.backbone.conv_encoder.model.", "model.feedforward=1024", "model.feedforward"),
+        ("model.backbone.conv_encoder.model.", "model.window=3", "model.backbone.stages"),
+    ],
+)
+def test_a_detector_that_published_weights_do_not_fit_is_named(prefix, setting, cause):
+    settings = load_config("paper", ["model.backbone.stages=2", "model.backbone.weights=w.safetensors", setting]).model
+    backbone = Backbone(settings.backbone)
+    save_file({prefix + name: x.contiguous() for name, x in backbone.resnet.state_dict().items()}, "w.safetensors")
+    random_parts = load_pretrained(settings, backbone, EntityDecoder(settings, 6))
+    assert cause in random_parts["detector"] and "backbone" not in random_parts
 
 
 def test_only_what_a_run_learns_from_can_keep_it_from_resuming(own_data):

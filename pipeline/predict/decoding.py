@@ -47,6 +47,10 @@ class Decoding(BaseModel, extra="forbid"):
     def hash(self) -> str:
         return digest(self.possible, self.thresholds, self.smoothing)
 
+    def sealed(self, source: str = "", inputs: Inputs | None = None) -> "Decoding":
+        """Marked as the program's own work, so that an edit shows."""
+        return self.model_copy(update={"source": source, "inputs": inputs or {}, "seal": self.hash()})
+
     def _used(self) -> dict[str, bool]:
         return {
             "possible": self.possible is not None,

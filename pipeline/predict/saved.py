@@ -149,7 +149,7 @@ class SavedModel:
     def _fit(self, cache: Cache, inputs: Inputs) -> Decoding:
         validation, training = (cache.graphs(split, self.config.model.views[0]) for split in ("val", "train"))
         fitted = fit_decoding(self.predicted("val", cache).dense, validation, training, self.manifest, cache.timeline)
-        decoding = fitted.model_copy(update={"source": self.weights.checksum, "inputs": inputs, "seal": fitted.hash()})
+        decoding = fitted.sealed(self.weights.checksum, inputs)
         if can_write(self.folder):
             write_json(self.folder / DECODING, decoding.model_dump(), indent=None)
         return decoding
@@ -169,7 +169,7 @@ class SavedModel:
         if not cache:
             if not stored:
                 warn("The run's validation labels are not at hand to fit the decoding to, so every threshold is 0.5.")
-            return stored or Decoding()
+            return stored or Decoding().sealed()
         inputs = learnt_from(cache, self.config, None) | {"code": versioned("decoding", "")}
         # A fit from before inputs were recorded stands for as long as the cache from that time does.
         if stored and (not changed_inputs(stored.inputs, inputs) if stored.inputs else cache.outdated()):

@@ -18,7 +18,6 @@ from ..predict.official import read_official
 from ..provenance import Inputs
 from ..sources.labels import WHERE_TO_GET, require_labels
 from ..timing import Timeline
-from ..train.run import DECODING
 from .matching import Rule, can_match_boxes
 from .scores import Scores, most_frequent, score
 
@@ -89,7 +88,7 @@ class Evaluation:
         notes = [f"Simulated data. These are not {self.manifest.name} results."] * self.simulated + self.exposure()
         if self.origin and self.origin.stopped_at:
             notes.append("Unfinished: the run has taken {:,} of its {:,} steps.".format(*self.origin.stopped_at))
-        if self.saved and self.saved.decoding.is_by_hand and (self.saved.folder / DECODING).exists():
+        if self.saved and self.saved.decoding.is_by_hand:
             notes.append("The decoding was set by hand. If these takes guided that, they are not held out.")
         if absent := self.table.predicate[self.table.support == 0].tolist():
             notes.append(f"No true example of {some(absent, 20)}. Each counts as F1 0 in the means.")

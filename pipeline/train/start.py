@@ -26,7 +26,7 @@ from .checkpoints import build_model, load_weights
 from .lineage import history_of, learnt_from, require_same_inputs
 from .loop import Trainer
 from .pretrained import checksum, load_pretrained
-from .run import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, has_weights, read_run, weights_of, write_run
+from .run import CHECKPOINT, FORMAT, LAST, RECORD, RUNS, RunRecord, has_weights, read_run, weights_of, write_run
 from .step import Objective
 from .weights import Progress, Weights
 
@@ -161,19 +161,27 @@ def _tell_random_parts(random_parts: dict[str, str], config: Config) -> None:
         tell(f"Starting at random, and so at the full learning rate of {rate:g}: the {part} ({cause}).")
 
 
-def _record(
-    cache: Cache, config: Config, text: Embeddings | None, parts: Parts | None, parent: Weights | None
-) -> RunRecord:
-    return RunRecord(
+def _set_up(
+    cache: Cache, config: Config, before: RunRecord | None, start: Path | None, parts: Parts | None, hardware: Hardware
+) -> tuple[RunRecord, Objective, dict[str, str]]:
+    """From the weights at `start`, or else afresh. The last is as for `_objective`."""
+    text_model = (before.text_model if before else config.model.text) or "none"
+    text = None if text_model == "none" else read_embeddings(cache, text_model)
+    weights = Weights(weights_of(start) if start.is_dir() else start) if start else None
+    record = RunRecord(
+        first_format=before.first_format if before else FORMAT,
         config=config,
         manifest=cache.manifest,
         text_model=text.model if text else None,
         text_width=text.predicates.shape[1] if text else 0,
-        substitutes=(parts or Parts()).substitutes(),
+        substitutes=before.substitutes if before else (parts or Parts()).substitutes(),
         cache=cache.path.resolve(),
         inputs=learnt_from(cache, config, text),
-        history=history_of(cache, config, parent),
+        history=history_of(cache, config, weights),
     )
+    objective, random_parts = _objective(record, text, parts, weights, hardware)
+    record.random_parts = before.random_parts if before else list(random_parts)
+    return record, objective, random_parts
 
 
 def train(
@@ -192,24 +200,16 @@ def train(
     origin = init_from.resolve() if init_from else before.initialised_from if before else None
     if before:
         _check_resume(run, before, opened, settings, origin)
-    text_model = (before.text_model if before else settings.model.text) or "none"
-    text = None if text_model == "none" else read_embeddings(opened, text_model)
-    progress = _progress(run)
-    start = run / CHECKPOINT if progress.step else origin
-    weights = Weights(weights_of(start) if start.is_dir() else start) if start else None
-    record = _record(opened, settings, text, parts, None if progress.step else weights)
-    record.initialised_from = origin
-    if before:
-        lasting = "first_format", "substitutes", "random_parts", *(["history"] if progress.step else [])
-        record = record.model_copy(update={name: getattr(before, name) for name in lasting})
     hardware = Hardware.find(settings.machine.precision)
-    accelerator = _accelerator(run, settings, hardware)
-    objective, random_parts = _objective(record, text, parts, weights, hardware)
-    if not before:
-        record.random_parts = list(random_parts)
-        if accelerator.is_main_process:
-            _tell_random_parts(random_parts, settings)
-            warn(*opened.outdated())
+    accelerator, progress = _accelerator(run, settings, hardware), _progress(run)
+    start = run / CHECKPOINT if progress.step else origin
+    record, objective, random_parts = _set_up(opened, settings, before, start, parts, hardware)
+    record.initialised_from = origin
+    if before and progress.step:
+        record.history = before.history
+    if not before and accelerator.is_main_process:
+        _tell_random_parts(random_parts, settings)
+        warn(*opened.outdated())
     reader = _reader(opened, objective, accelerator, origin is not None)
     batches = TrainingBatches(reader, settings, accelerator.process_index, accelerator.num_processes)
     last_step, interrupted = min(max_steps or len(batches), len(batches)), False
