@@ -30,7 +30,7 @@ from .saved import SavedModel
 from .window import Window
 
 Photo = Array | Image.Image | bytes | Path | str
-TESTED_POINTS = 15_000
+TESTED_POINTS = 5000
 MAX_SEARCH_THREADS = 4
 
 

@@ -20,7 +20,7 @@ from ..sources.recording import Scan
 from . import registration
 
 SAMPLES_PER_TAKE = 5
-SAMPLE_POINTS = 60_000
+SAMPLE_POINTS = 20_000
 GRID = (96, 128)
 AGREES, DISAGREES = 0.5, 0.15
 """Correlations between a photo and the cloud's colours."""
