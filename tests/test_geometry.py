@@ -139,7 +139,8 @@ def test_a_pose_left_behind_on_an_empty_floor_is_not_a_person():
     rng = np.random.default_rng(0)
     joints_m, floor = np.linspace((0, 0, 0), (0, 1.7, 0), 14), rng.uniform((-1, 0, -1), (1, 0.02, 1), (5000, 3))
     assert not embodied({"Anna": joints_m}, floor)
-    assert embodied({"Anna": joints_m}, np.vstack([floor, joints_m[7:] + 0.1])) == ["Anna"]
+    upper_body = rng.choice(joints_m[7:], 100) + rng.normal(0, 0.1, (100, 3))
+    assert embodied({"Anna": joints_m}, np.vstack([floor, upper_body])) == ["Anna"]
 
 
 def test_someone_out_of_view_has_no_box():
