@@ -108,9 +108,8 @@ def _written_before(folder: Path, kind: str, writes: Sequence[str], precious: Se
     """The checksums of the files that are ours."""
     marker = _marker(folder, kind)
     if not marker.stat().st_size:
-        return {name: [_checksum(folder / name)] for name in writes if (folder / name).exists()} | {
-            name: [] for name in precious
-        }
+        ours = [name for name in writes if name not in precious and (folder / name).exists()]
+        return {name: [] for name in precious} | {name: [_checksum(folder / name)] for name in ours}
     with reading(marker, "list of files"):
         return dict(json.loads(marker.read_bytes()))
 

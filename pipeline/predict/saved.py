@@ -185,12 +185,10 @@ class SavedModel:
 
     def predict_and_keep(self, split: Split) -> Graphs:
         """They are kept in the run for next time, if it can take them and they are not of another cache."""
-        folder = self.predictions_folder(split)
-        own = self.record.cache
+        graphs, folder, own = self.graphs(split), self.predictions_folder(split), self.record.cache
         if can_write(folder) and (own is None or not own.exists() or own.samefile(self.cache.path)):
-            _ = self.predicted(split), self.decoding  # A fault in these is not to be passed over.
             try:
-                return self.predict(split, folder)
+                self.predict(split, folder)
             except (InputError, PermissionError) as error:
                 warn(f"These predictions are not stored: {error}")
-        return self.graphs(split)
+        return graphs
