@@ -50,12 +50,25 @@ def test_export_keeps_another_model_and_an_edited_card(cache):
     assert Path("model/best.safetensors").read_bytes() == Path("a/last.safetensors").read_bytes()
 
 
-def test_simulating_again_keeps_edited_labels():
-    command = "simulate", "room", "--take", 1, "--scans", 1, "--width", 64, "--workers", 1
+def test_simulating_again_keeps_what_was_edited_and_restores_what_was_deleted():
+    command = "simulate", "room", "--take", 1, "--scans", 2, "--width", 64, "--workers", 1
     cli(*command)
-    Path("room/labels/relationships_train.json").write_text("edited")
-    cli(*command)
-    assert Path("room/labels/relationships_train.json").read_text() == "edited"
+    take = take_folder(Path("room"), 1)
+    for path in Path("room/labels/relationships_train.json"), take / "annotations/000000.json":
+        path.write_text("edited")
+    before = files_of("room")
+    for deleted in next(take.glob("colorimage/*")), Path("room/instance_labels/1_000001.npz"):
+        deleted.unlink()
+        cli(*command)
+        assert files_of("room") == before
+
+
+def test_a_decoding_of_the_first_release_is_kept_when_it_is_fitted_again(cache):
+    cli("train", "--cache", cache, "--run", "run", "--max-steps", 1)
+    edited = '{"smoothing": 0.4, "gains": {"smoothing": 0.1}, "source": "other weights"}'
+    Path("run/decoding.json").write_text(edited)
+    cli("report", "--run", "run")
+    assert [path.read_text() for path in Path("run").glob("decoding-*.json")] == [edited]
 
 
 def test_a_second_prediction_takes_the_place_of_the_first_unless_that_was_edited(run):

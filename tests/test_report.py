@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import re
@@ -108,6 +109,28 @@ def test_scoring_a_file_and_the_help_import_nothing_heavy(perfect, labels):
         )
         imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
         assert done.returncode == 0 and "typer" in imported and not imported & set(banned.split())
+
+
+def test_the_work_of_a_report_grows_no_faster_than_the_number_of_takes(labels, tmp_path):
+    def lines_run(takes):
+        record, lines = json.loads(labels.read_text())["scans"][0], itertools.count()
+        scans = [record | {"take_idx": take, "scan": scan} for take in range(takes) for scan in range(2)]
+        (tmp_path / "labels.json").write_text(json.dumps({"scans": scans}))
+        command = scoring({f"{scan['take_idx']}_{scan['scan']}": [] for scan in scans}, "labels.json")
+
+        def count_line(*_):
+            next(lines)
+            return count_line
+
+        sys.settrace(lambda frame, *_: count_line if "tritemp" in frame.f_globals.get("__name__", "") else None)
+        try:
+            cli(*command)
+        finally:
+            sys.settrace(None)
+        return next(lines)
+
+    lines_run(1)  # Imports run once.
+    assert lines_run(200) < 10 * lines_run(20)
 
 
 def test_the_order_encoding_and_keys_of_a_file_do_not_matter(perfect, labels):

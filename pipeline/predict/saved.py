@@ -146,11 +146,19 @@ class SavedModel:
                 return None if set(changed) & set(same) else cache
         return None
 
+    def _keep_unsealed(self) -> None:
+        """Version 1 did not seal its fits, so one of them may hold an edit that does not show."""
+        path = self.folder / DECODING
+        if path.exists() and not (stored := read_decoding(path, self.manifest)).seal:
+            kept = path.replace(path.with_stem(f"{path.stem}-{stored.hash()}"))
+            warn(f"{path} is fitted again. If you had edited it, copy your values back from {kept}.")
+
     def _fit(self, cache: Cache, inputs: Inputs) -> Decoding:
         validation, training = (cache.graphs(split, self.config.model.views[0]) for split in ("val", "train"))
         fitted = fit_decoding(self.predicted("val", cache).dense, validation, training, self.manifest, cache.timeline)
         decoding = fitted.sealed(self.weights.checksum, inputs)
         if can_write(self.folder):
+            self._keep_unsealed()
             write_json(self.folder / DECODING, decoding.model_dump(), indent=None)
         return decoding
 

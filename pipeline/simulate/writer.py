@@ -1,8 +1,9 @@
 """`tritemp simulate`: writes simulated takes and their labels in the layout of the 4D-OR download."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import simplejpeg
@@ -10,7 +11,7 @@ from PIL import Image
 
 from ..cluster import run_tasks
 from ..errors import InputError
-from ..files import digest, write_json, write_text
+from ..files import PARTIAL, digest, write_json, write_text
 from ..graphs import SceneId
 from ..manifest import SPLITS, Manifest, is_staff, load_manifest
 from ..sources.cameras import calibration_record
@@ -49,6 +50,16 @@ class _Take:
     @property
     def folder(self) -> Path:
         return self.root / download.TAKE_FOLDER.format(self.number)
+
+    def is_whole(self) -> bool:
+        scans, photos = len(self.cues), len(self.cues) * len(self.filming.views)
+        wanted = {download.TIMESTAMPS: 1, "camera*.json": len(self.manifest.rig)}
+        wanted |= {"colorimage/*.jpg": photos, "annotations/*.json": scans}
+        if self.filming.depth:
+            wanted["depthimage/*.tiff"] = photos
+        else:
+            wanted |= {"pcds/*.pcd": scans, f"../{download.TRUE_INSTANCES}/{self.number}_*.npz": scans}
+        return all(len(list(self.folder.glob(pattern))) >= count for pattern, count in wanted.items())
 
     def file(self, pattern: str, *numbers: int) -> Path:
         path = self.folder / pattern.format(*numbers)
@@ -89,6 +100,21 @@ def _film(take: _Take) -> None:
         write_json(take.file(download.POSES, index), pose_record(people), indent=None)
         rows.append([1_600_000_000 * 10**9 + index * 10**9, row])
     write_json(take.file(download.TIMESTAMPS), rows)  # Last, so that it marks the take as whole.
+
+
+def _film_what_is_missing(take: _Take) -> None:
+    """The files that a finished take still has are kept, since the user may have edited them."""
+    if not (take.folder / download.TIMESTAMPS).exists():
+        _film(take)
+        return
+    with TemporaryDirectory(prefix=PARTIAL, dir=take.root) as draft:
+        Path(draft, download.TRUE_INSTANCES).mkdir()
+        _film(replace(take, root=Path(draft)))
+        for path in sorted(Path(draft).glob("*/**/*.*")):
+            target = take.root / path.relative_to(draft)
+            if not target.exists():
+                target.parent.mkdir(exist_ok=True)
+                path.rename(target)
 
 
 def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
@@ -150,6 +176,6 @@ def simulate(
             listed = [record for take in records if manifest.split_of(take) == split for record in records[take]]
             write_json(root / "labels" / LABEL_FILES[split], {"simulated": True, "scans": listed}, indent=None)
         todo = [_Take(root.absolute(), take, script, manifest, filming) for take, script in cues.items()]
-        todo = [take for take in todo if not (take.folder / download.TIMESTAMPS).exists()]
-        list(run_tasks(_film, todo, [len(take.cues) for take in todo], "simulate", workers))
+        todo = [take for take in todo if not take.is_whole()]
+        list(run_tasks(_film_what_is_missing, todo, [len(take.cues) for take in todo], "simulate", workers))
     return sum(map(len, cues.values()))
