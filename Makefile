@@ -40,16 +40,17 @@ prepare: setup
 	$(TRITEMP) prepare $(call option,--data,DATA) $(call option,--labels,LABELS) $(call option,--cache,CACHE) \
 	    $(call option,--config,CONFIG) $(call option,--workers,WORKERS)
 
-# mypy takes the package's name from its folder, so it reads the checkout through a link.
+# mypy and import-linter take the package's name from its folder, so they read the checkout through a link.
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p $(VENV)/link && ln -sfn "$(CURDIR)" $(VENV)/link/tritemp
 	cd $(VENV)/link && ../bin/mypy --config-file tritemp/pyproject.toml \
 	    tritemp/*.py tritemp/model tritemp/pipeline
+	cd $(VENV)/link && ../bin/lint-imports --no-cache tritemp/pyproject.toml
 
 test: lint
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 bench: setup
 	$(BIN)/python benchmarks/cpu.py

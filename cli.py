@@ -4,16 +4,16 @@ import sys
 from enum import StrEnum
 from io import TextIOWrapper
 from pathlib import Path
-from shlex import quote
+from shlex import join
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from .pipeline.manifest import Split
-    from .pipeline.predict.saved import SavedModel
-    from .pipeline.report.matching import Rule
+    from .pipeline.core.manifest import Split
+    from .pipeline.runs.saved import SavedModel
+    from .pipeline.scoring.matching import Rule
 
 app = typer.Typer(
     help="TriTemp-OR: scene graphs of an operating room. Start with prepare, embed-text, train and report.",
@@ -38,7 +38,8 @@ Data = Annotated[Path | None, Option(help="The recordings. [default: as before, 
 Labels = Annotated[Path | None, Option(help="A label file, or a folder of them. [default: found near the data]")]
 TrueLabels = Annotated[Path | None, Option(help="The label file, or folder, that prediction files are scored against.")]
 ManifestFile = Annotated[
-    Path | None, Option(help="Splits and vocabulary. [default: manifest.toml in the data, else 4D-OR's]")
+    Path | None,
+    Option(help="Splits and vocabulary: a file, or 4d-or. [default: manifest.toml in the data, else 4D-OR's]"),
 ]
 ConfigName = Annotated[
     str | None, Option(help="paper, fast, frozen, demo or a TOML file. [default: as before, else paper]")
@@ -46,8 +47,13 @@ ConfigName = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")
 ]
-MachineOverrides = Annotated[
-    list[str] | None, Option("--set", metavar="machine.B=C", help="Overrides one machine setting. Can be repeated.")
+ModelOverrides = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="A.B=C",
+        help="A machine setting, or parts.NAME=FILE.py:Class for a class of your own. Can be repeated.",
+    ),
 ]
 Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
 Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
@@ -120,7 +126,7 @@ def check(
     print("No problems found.")
 
 
-def _stage_command(name: str, description: str, *stages: str) -> None:
+def _stage_command(name: str, description: str, *kinds: str) -> None:
     @app.command(name, help=description)
     def command(
         data: Data = None,
@@ -133,11 +139,13 @@ def _stage_command(name: str, description: str, *stages: str) -> None:
         scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
         trust_geometry: Trust = False,
     ) -> None:
+        from .pipeline.cache.stages import PREPARED_KINDS, Kind
+        from .pipeline.prepare.build import build_cache
         from .pipeline.prepare.job import Job
-        from .pipeline.prepare.stages import ALL_STAGES, prepare
 
         job = Job.resolve(cache, data, labels, manifest, config, overrides or ())
-        scans, built, sources = prepare(job, cache, stages or ALL_STAGES, workers, scheduler, trust_geometry)
+        wanted = [Kind(kind) for kind in kinds] or PREPARED_KINDS
+        scans, built, sources = build_cache(job, cache, wanted, workers, scheduler, trust_geometry)
         print(*sources, sep="\n")
         print(f"{cache}: {scans:,} scans; " + (f"built {len(built):,} blocks." if built else "nothing to do."))
 
@@ -167,9 +175,9 @@ def embed_text(
 @app.command()
 def cache_features(cache: CacheDir = CACHE, config: ConfigName = None, overrides: Overrides = None) -> None:
     """Store backbone features for the frozen and demo presets."""
-    from .pipeline.prepare import features
+    from .pipeline import api
 
-    print(f"{cache}: encoded {features.cache_features(cache, config, overrides or ()):,} frames.")
+    print(f"{cache}: encoded {api.cache_features(cache, config, overrides or ()):,} frames.")
 
 
 @app.command()
@@ -182,9 +190,9 @@ def train(
     init_from: Annotated[Path | None, Option(help="Start a new run from this run or weights file.")] = None,
 ) -> None:
     """Train from the cache. Run it again to resume."""
-    from .pipeline.train import start
+    from .pipeline import api
 
-    result = start.train(cache, run, config, overrides or (), max_steps, init_from)
+    result = api.train(cache, run, config, overrides or (), max_steps, init_from)
     finished = result.step == result.total_steps and not result.interrupted
     state = "finished" if finished else "stopped; run the same command to resume"
     best = "" if result.best_f1 is None else f" Best validation F1: {result.best_f1:.3f}."
@@ -192,22 +200,15 @@ def train(
     raise typer.Exit(130 if result.interrupted else 0)
 
 
-def _saved(run: Path | None, cache: Path | None, overrides: list[str] | None = None) -> "SavedModel":
-    from .pipeline.predict.saved import SavedModel
-    from .pipeline.train.run import default_run
+def _model(run: Path | None, cache: Path | None, overrides: list[str] | None) -> "SavedModel":
+    from .pipeline.runs.record import default_run
+    from .pipeline.runs.saved import open_model
 
-    return SavedModel(run or default_run(cache), cache, overrides=overrides or ())
-
-
-def _own_or(folder: Path, elsewhere: str) -> Path:
-    """A run's own folder for an output, unless the user may only read it."""
-    from .pipeline.writing import can_write
-
-    return folder if can_write(folder) else Path(elsewhere)
+    return open_model(run or default_run(cache), overrides or ())
 
 
 def _split(name: str | None) -> "Split | None":
-    from .pipeline.manifest import parse_split
+    from .pipeline.core.manifest import parse_split
 
     return parse_split(name) if name else None
 
@@ -222,22 +223,24 @@ def predict(
     out: Annotated[Path | None, Option(help="[default: RUN/predictions/<split>, or predictions with --data]")] = None,
     cache: RunCache = None,
     manifest: ManifestFile = None,
-    overrides: MachineOverrides = None,
+    overrides: ModelOverrides = None,
     trust_geometry: Trust = False,
 ) -> None:
     """Write scene graphs, dense scores and event logs."""
     if data and split:
         raise typer.BadParameter("give --split or --data, not both.")
-    saved = _saved(run, cache, overrides)
+    model = _model(run, cache, overrides)
     if data:
         from .pipeline.predict.recordings import predict_recordings
 
-        graphs = predict_recordings(saved, data, out := out or Path("predictions"), manifest, trust_geometry)
+        out = out or Path("predictions")
+        scans = predict_recordings(model, data, out, manifest, trust_geometry)
     else:
-        chosen = _split(split) or ("test" if saved.cache.takes("test") else saved.default_split())
-        out = out or _own_or(saved.predictions_folder(chosen), "predictions")
-        graphs = saved.predict(chosen, out)
-    print(f"Wrote {len(graphs):,} scene graphs to {out}.")
+        from .pipeline.predict.from_cache import write_split
+        from .pipeline.runs.saved import open_cache
+
+        scans, out = write_split(model, open_cache(model, cache), _split(split), out)
+    print(f"Wrote {scans:,} scene graphs to {out}.")
 
 
 @app.command()
@@ -250,27 +253,28 @@ def report(
     match: MatchRule = None,
     cache: RunCache = None,
     manifest: ManifestFile = None,
-    overrides: MachineOverrides = None,
+    overrides: ModelOverrides = None,
 ) -> None:
     """Score a run or any method's predictions: CSV and HTML."""
-    from .pipeline.manifest import load_manifest
-    from .pipeline.report.evaluation import evaluate_file, evaluate_run
+    from .pipeline.cache.reader import Cache
+    from .pipeline.core.manifest import load_manifest
+    from .pipeline.core.writing import own_folder_or
+    from .pipeline.report.evaluate import evaluate_file, evaluate_run
     from .pipeline.report.page import write_report
+    from .pipeline.runs.saved import open_cache
 
     if predictions is None:
         if labels:
             raise typer.BadParameter("--labels goes with --predictions. A run is scored against its cache's labels.")
-        saved = _saved(run, cache, overrides)
-        print(
-            write_report(
-                evaluate_run(saved, _split(split), _rule(match)), out or _own_or(saved.folder / "report", "report")
-            )
-        )
+        model = _model(run, cache, overrides)
+        evaluation = evaluate_run(model, open_cache(model, cache), _split(split), _rule(match))
+        out = out or own_folder_or(model.folder / "report", "report")
     elif run or split or overrides or not (labels or cache):
         raise typer.BadParameter("--predictions needs --labels or --cache, and takes no --run, --split or --set.")
     else:
-        evaluation = evaluate_file(predictions, labels, load_manifest(manifest), _rule(match), cache)
-        print(write_report(evaluation, out or Path("report")))
+        truth = Cache(cache) if cache else None
+        evaluation = evaluate_file(predictions, labels, load_manifest(manifest), _rule(match), truth)
+    print(write_report(evaluation, out or Path("report")))
 
 
 @app.command()
@@ -284,12 +288,12 @@ def compare(
     match: MatchRule = None,
     cache: RunCache = None,
     manifest: ManifestFile = None,
+    overrides: ModelOverrides = None,
 ) -> None:
     """Tabulate runs, averaged over their seeds: CSV and LaTeX."""
-    from .pipeline.manifest import load_manifest
-    from .pipeline.report import compare as comparing
+    from .pipeline.studies.compare import compare_sources
 
-    print(comparing.compare(runs, out, _split(split), labels, _rule(match), cache, load_manifest(manifest)))
+    print(compare_sources(runs, out, _split(split), labels, _rule(match), cache, manifest, overrides or ()).text)
 
 
 @app.command()
@@ -303,9 +307,10 @@ def ablate(
     split: SplitName = None,
 ) -> None:
     """Train and compare the variants of a study. Run it again to resume."""
-    from .pipeline.train import ablate as study_runner
+    from .pipeline.core.choices import Request
+    from .pipeline.studies.ablate import run_study
 
-    print(study_runner.ablate(study, cache, out, config, overrides or (), seeds, _split(split)))
+    print(run_study(study, cache, out, Request.read(config, overrides or ()), seeds, _split(split)).text)
 
 
 @app.command()
@@ -315,38 +320,50 @@ def show(
     run: Annotated[Path | None, Option(help="Also draw this model's prediction, with errors in red.")] = None,
     out: Annotated[Path | None, Option(help="The picture to write. [default: <scene>.png]")] = None,
     as_json: Annotated[bool, Option("--json", help="Print boxes, relations and bounds in place of drawing.")] = False,
+    overrides: ModelOverrides = None,
 ) -> None:
-    """Draw one scene: the views, the cloud and the graph."""
+    """Draw one scan: the views, the cloud and the graph."""
     import json
 
     from .pipeline.cache.reader import Cache
-    from .pipeline.graphs import SceneId
-    from .pipeline.report.show import describe_scene, draw_scene, save_picture
+    from .pipeline.core.takes import ScanId
+    from .pipeline.report.show import describe_scan, draw_scan, save_picture
+    from .pipeline.runs.saved import open_cache
 
     if as_json and out:
         raise typer.BadParameter("--json prints its result, and takes no --out.")
-    saved, chosen = _saved(run, cache) if run else None, SceneId.parse(scene)
-    opened = saved.cache if saved else Cache(cache or CACHE)
+    if overrides and not run:
+        raise typer.BadParameter("--set goes with --run.")
+    scan = ScanId.parse(scene)
+    model = _model(run, cache, overrides) if run else None
+    opened = open_cache(model, cache) if model else Cache(cache or CACHE)
     if as_json:
-        print(json.dumps(describe_scene(opened, chosen, saved)))
+        print(json.dumps(describe_scan(opened, scan, model)))
     else:
-        save_picture(draw_scene(opened, chosen, saved), out := out or Path(f"{chosen}.png"))
+        out = out or Path(f"{scan}.png")
+        save_picture(draw_scan(opened, scan, model), out)
         print(f"Wrote {out}.")
 
 
 @app.command()
 def export(
-    out: Annotated[Path, Option(help="The model folder to write.")], run: RunDir = None, cache: RunCache = None
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    run: RunDir = None,
+    cache: RunCache = None,
+    overrides: ModelOverrides = None,
 ) -> None:
     """Write a model folder that predicts on another machine."""
-    from .pipeline.predict import export as exporting
+    from .pipeline.report.export import export_model
+    from .pipeline.runs.saved import open_cache
 
-    exporting.export(_saved(run, cache), out)
-    print(f"Wrote {out}. Use it with: tritemp predict --run {quote(str(out))} --data RECORDINGS")
+    model = _model(run, cache, overrides)
+    export_model(model, open_cache(model, cache), out)
+    parts = [f"--set={override}" for override in overrides or () if override.startswith("parts.")]
+    print(f"Wrote {out}. Use it with: {join(['tritemp', 'predict', '--run', str(out), *parts])} --data RECORDINGS")
 
 
 def main() -> None:
-    from .pipeline.errors import InputError
+    from .pipeline.core.errors import InputError
 
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 RELEASE, CHECKOUT = "1fcadce", Path(__file__).resolve().parents[1]
-MOMENTS, WARM_UP, ROUNDS, STEPS = 12, 2, 3, 60
+SCANS, WARM_UP, ROUNDS, STEPS = 12, 2, 3, 60
 
 
 def time_pushes(run: Path, take: Path) -> dict[str, float]:
@@ -26,11 +26,11 @@ def time_pushes(run: Path, take: Path) -> dict[str, float]:
     predictor, pushes, networks = tritemp.Predictor(run, cameras), [], []
     score = predictor.score
 
-    def timed_score(moment):
+    def timed_score(arrays):
         start = time.perf_counter()
-        scene = score(moment)
+        scan_id = score(arrays)
         networks.append(time.perf_counter() - start)
-        return scene
+        return scan_id
 
     predictor.score = timed_score
     for scan, path in enumerate(sorted(take.glob("pcds/*.pcd"))):
@@ -80,7 +80,7 @@ def install(folder: Path) -> tuple[Version, Version]:
 def compare_pushes(folder: Path, release: Version, checkout: Version) -> None:
     from inputs import full_size_takes
 
-    data, cache, run = full_size_takes(folder / "data", MOMENTS), folder / "cache", folder / "run"
+    data, cache, run = full_size_takes(folder / "data", SCANS), folder / "cache", folder / "run"
     release.tritemp("prepare", "--data", data, "--cache", cache)
     options = "--set=train.batch=1", "--set=train.augment.short_sides=[128]", "--set=model.text=none"
     release.tritemp("train", "--cache", cache, "--run", run, "--max-steps", 1, *options)

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from inputs import SMOL, full_size_takes, seconds
 
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.text import prompts
-from tritemp.pipeline.config import load_config
-from tritemp.pipeline.errors import Problems
+from tritemp.pipeline.core.choices import Request
+from tritemp.pipeline.core.errors import Problems
+from tritemp.pipeline.prepare.build import build_cache
 from tritemp.pipeline.prepare.job import Job
 from tritemp.pipeline.prepare.language_model import LanguageModel
-from tritemp.pipeline.prepare.stages import prepare
 from tritemp.pipeline.train.batches import TrainingBatches
 
 SCANS, SAMPLES = 128, 24
@@ -52,10 +52,10 @@ def main(folder: Path) -> None:
     cv2.setNumThreads(0)
     print("| Job | Baseline | tritemp | Ratio |\n|---|---|---|---|")
     plain = on_one_core(lambda: [baseline.prepare_scan(scan) for scan in scans[::4]]) / len(scans[::4])
-    row("`prepare`, a scan on one core", plain, on_one_core(lambda: prepare(job, cache, workers=1)) / SCANS)
+    row("`prepare`, a scan on one core", plain, on_one_core(lambda: build_cache(job, cache, workers=1)) / SCANS)
 
     batches = TrainingBatches(
-        MomentReader(Cache(cache), (1, 6)), load_config("paper", ["train.augment.short_sides=[640]"])
+        ScanReader(Cache(cache), (1, 6)), Request.read("paper", ["train.augment.short_sides=[640]"]).config()
     )
     plain = on_one_core(lambda: [baseline.training_sample(scans[i : i + 3], rng) for i in range(SAMPLES)]) / SAMPLES
     row(

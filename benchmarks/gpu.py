@@ -20,11 +20,12 @@ from safetensors.torch import load_file
 
 import tritemp
 from tritemp.model.settings import BackboneSettings
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.graphs import SceneId
-from tritemp.pipeline.predict.saved import SavedModel
-from tritemp.pipeline.train.run import CHECKPOINT, read_metrics
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.predict.runner import Runner
+from tritemp.pipeline.runs.record import CHECKPOINT, read_metrics
+from tritemp.pipeline.runs.saved import SavedModel, open_model
 
 CORES, EPOCHS = 8, 60
 HEADLINE_TRAINING_S = 420
@@ -71,7 +72,7 @@ class Bench:
         return f"{last.get('peak_gpu_gib', float('nan')):.1f} GiB at short side 800"
 
     def gradients(self) -> str:
-        """After one step without clipping, AdamW's first moments are a tenth of the gradients."""
+        """After one step without clipping, AdamW's first scans are a tenth of the gradients."""
         one_step = "model.dropout=0", "train.max_gradient_norm=1e9", "train.augment.short_sides=[480]"
         exact = self.train("exact", "paper", *one_step, "machine.precision=fp32", "machine.compile=false", steps=1)
         default = self.train("default", "paper", *one_step, steps=1)
@@ -87,21 +88,21 @@ class Bench:
         """Any run of the paper's model will do."""
         trained = next(self.runs.glob("paper/last.safetensors"), None)
         run = trained.parent if trained else self.train("model", "paper", "machine.compile=false", steps=1)
-        return SavedModel(run, overrides=["machine.compile=false"] * self.plain)
+        return open_model(run, overrides=["machine.compile=false"] * self.plain)
 
     def evaluation(self) -> str:
-        saved, again = self.model(), self.model()
-        saved.predicted("val")  # The warm-up.
-        again.inference = saved.inference
-        return f"{sum(saved.cache.takes('val').values()) / seconds(lambda: again.predicted('val')):.0f} scenes/s"
+        runner, cache = Runner(self.model()), Cache(self.cache)
+        predict = partial(runner.predict_scans, cache, cache.scans("val"))
+        scans = len(predict())  # The warm-up.
+        return f"{scans / seconds(predict):.0f} scenes/s"
 
     def scene(self) -> str:
         saved = self.model()
         predictor = tritemp.Predictor(saved, saved.manifest.rig, compile=False if self.plain else "auto")
-        reader = MomentReader(Cache(self.cache), predictor.views)
-        moments = [reader[SceneId(4, scan)].decoded() for scan in range(16)]
-        times = [seconds(partial(predictor.score, moment)) for moment in moments * 3]
-        return f"{1000 * statistics.median(times[len(moments) :]):.1f} ms"
+        reader = ScanReader(Cache(self.cache), predictor.views)
+        scans = [reader[ScanId(4, scan)] for scan in range(16)]
+        times = [seconds(partial(predictor.score, arrays)) for arrays in scans * 3]
+        return f"{1000 * statistics.median(times[len(scans) :]):.1f} ms"
 
 
 HEADLINE = {

@@ -7,13 +7,14 @@ import torch
 from inputs import RANDOM_WEIGHTS, one_block, seconds, training_cache
 
 from tritemp.model.network import seeded_backbone
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.loading import Loader
-from tritemp.pipeline.cache.reader import Cache, features_name
-from tritemp.pipeline.config import load_config
-from tritemp.pipeline.predict.splits import CHUNK_SCANS, SplitChunks
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.core.choices import Request
+from tritemp.pipeline.core.compute.hardware import Hardware
+from tritemp.pipeline.predict.chunks import CHUNK_SCANS, Chunks
+from tritemp.pipeline.runs.encoding import features_of
 from tritemp.pipeline.train.batches import TrainingBatches
-from tritemp.pipeline.train.pretrained import checksum
 
 SAMPLES = 640
 
@@ -29,12 +30,12 @@ def main(folder: Path) -> None:
     cache = Cache(training_cache(one_block(folder / "block"), folder / "cache"))
     print("| Job | From one loader process |\n|---|---|")
     for preset in "paper", "fast", "frozen":
-        config = load_config(preset, [RANDOM_WEIGHTS])
+        config = Request.read(preset, [RANDOM_WEIGHTS]).config()
         frozen = config.model.backbone.frozen
-        features = features_name(checksum(seeded_backbone(config.model)), exact=False) if frozen else None
-        batches = TrainingBatches(MomentReader(cache, config.model.views, features), config)
+        features = features_of(seeded_backbone(config.model), Hardware.find()) if frozen else None
+        batches = TrainingBatches(ScanReader(cache, config.model.views, features), config)
         supply(f"`{preset}` samples", batches, config.train.batch)
-    supply("Scenes to evaluate", SplitChunks(MomentReader(cache, config.model.views), "val", 3), CHUNK_SCANS)
+    supply("Scenes to evaluate", Chunks(ScanReader(cache, config.model.views), cache.scans("val"), 3), CHUNK_SCANS)
 
 
 if __name__ == "__main__":

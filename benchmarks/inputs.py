@@ -9,16 +9,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
+import tritemp
 from tritemp.pipeline.cache.blocks import write_block
-from tritemp.pipeline.cache.index import TEXT, add_stage, write_index
+from tritemp.pipeline.cache.index import add_stage, write_index
 from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.cache.stages import TEXT
 from tritemp.pipeline.cache.text import prompts, text_block
-from tritemp.pipeline.files import digest
-from tritemp.pipeline.prepare.features import cache_features
+from tritemp.pipeline.core.arrays import Cloud
+from tritemp.pipeline.core.files import digest
+from tritemp.pipeline.prepare.build import build_cache
 from tritemp.pipeline.prepare.job import Job
-from tritemp.pipeline.prepare.stages import prepare
 from tritemp.pipeline.simulate.writer import Filming, simulate, write_cloud
-from tritemp.pipeline.sources.clouds import Cloud, CloudFile
+from tritemp.pipeline.sources.clouds import CloudFile
 
 POINTS = 600_000
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -79,8 +81,8 @@ def repeat_cache(path: Path, takes: dict[int, int]) -> None:
     Every read then comes from memory, as it does on a node that can hold the whole cache.
     """
     index = Cache(path).index
-    size = index.config.prepare.block_scans
-    stages = [folder for folder in path.iterdir() if folder.is_dir() and folder.name != TEXT]
+    size = index.prepare.block_scans
+    stages = [folder for folder in path.iterdir() if folder.is_dir() and folder.name != TEXT.folder]
     names = [f"{take}_{first:06d}" for take, scans in takes.items() for first in range(0, scans, size)]
     for stage in stages:
         source = next(stage.glob("*_000000"))
@@ -109,7 +111,7 @@ def one_block(cache: Path, overrides=()) -> Path:
     """A cache of 16 full-size scans. At 22 MB, it is easily copied to a machine that lacks Open3D."""
     with TemporaryDirectory() as data:
         takes = full_size_takes(Path(data), 16)
-        prepare(Job.resolve(None, takes, overrides=["prepare.block_scans=16", *overrides]), cache)
+        build_cache(Job.resolve(None, takes, overrides=["prepare.block_scans=16", *overrides]), cache)
     return cache
 
 
@@ -118,7 +120,7 @@ def training_cache(
 ) -> Path:
     """`one_block` with features and text, repeated on disk to the size of 4D-OR's training and validation splits."""
     shutil.copytree(block, cache)
-    cache_features(cache, "frozen", [f"model.backbone.weights={weights}"])
+    tritemp.cache_features(cache, "frozen", [f"model.backbone.weights={weights}"])
     add_random_text(cache)
     repeat_cache(cache, {1: train_scans, 4: val_scans})
     return cache

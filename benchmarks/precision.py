@@ -17,20 +17,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from tritemp.model import half_precision
-from tritemp.model.losses import Criterion, count
+from tritemp.model.losses import Criterion, count_targets
 from tritemp.model.network import TriTempOR
 from tritemp.model.tensors import Shape
-from tritemp.pipeline.allowance import reuse_freed_memory
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.config import load_config
+from tritemp.pipeline.core.choices import Request
+from tritemp.pipeline.core.resources import reuse_freed_memory
+from tritemp.pipeline.prepare.build import build_cache
 from tritemp.pipeline.prepare.job import Job
-from tritemp.pipeline.prepare.stages import prepare
+from tritemp.pipeline.runs.checkpoints import load_weights
+from tritemp.pipeline.runs.pretrained import load_pretrained
+from tritemp.pipeline.runs.record import weights_of
+from tritemp.pipeline.runs.weights import Weights
 from tritemp.pipeline.train.batches import TrainingBatches
-from tritemp.pipeline.train.checkpoints import load_weights
-from tritemp.pipeline.train.pretrained import load_pretrained
-from tritemp.pipeline.train.run import weights_of
-from tritemp.pipeline.train.weights import Weights
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from real_take import write_real_takes
@@ -56,16 +56,16 @@ def measure(model, criterion, batch, path: str, assignment=None):
             stack.enter_context(mock.patch.object(half_precision, "is_float16_quick", lambda _: True))
             stack.enter_context(TensorCores())
         with torch.autocast("cpu", enabled=path != "float32"):
-            outputs = model(batch.moments)
+            outputs = model(batch.clips)
         with torch.autocast("cpu", enabled=path != "float32"), torch.no_grad():
-            boxes = model(batch.moments).detections.boxes[-1]
+            boxes = model(batch.clips).detections.boxes[-1]
 
         def choose(*costs):
             used.append(assign(*costs) if assignment is None else assignment)
             return used[0]
 
         with mock.patch.object(criterion, "_assign", choose):
-            criterion(outputs, batch.targets, count(batch.targets)).total.backward()
+            criterion(outputs, batch.targets, count_targets(batch.targets)).total.backward()
     gradient = torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
     return gradient.double(), torch.stack([outputs.detections.boxes[-1].detach(), boxes]), used[0]
 
@@ -81,9 +81,9 @@ def main(folder: Path, weights: Path | None) -> None:
     reuse_freed_memory()
     write_real_takes(folder)
     with chdir(folder):
-        prepare(Job.resolve(None), folder / "cache", workers=1, trust_geometry=True)
-    config = load_config("paper", ["model.dropout=0", "train.batch=1", "train.augment.short_sides=[480]"])
-    batches = TrainingBatches(MomentReader(Cache(folder / "cache"), config.model.views), config)
+        build_cache(Job.resolve(None), folder / "cache", workers=1, trust_geometry=True)
+    config = Request.read("paper", ["model.dropout=0", "train.batch=1", "train.augment.short_sides=[480]"]).config()
+    batches = TrainingBatches(ScanReader(Cache(folder / "cache"), config.model.views), config)
     torch.manual_seed(0)
     model = TriTempOR(config.model, Shape(unique=6, predicates=14, span=3, text_width=TEXT_WIDTH))
     if weights:

@@ -9,11 +9,11 @@ import numpy as np
 from commands import measure
 from inputs import full_size_takes
 
-from tritemp.pipeline.graphs import SceneId
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.simulate.script import write_script
-from tritemp.pipeline.sources.labels import label_record, require_labels
-from tritemp.pipeline.sources.layouts import download
+from tritemp.pipeline.sources.layouts.four_d_or import download
+from tritemp.pipeline.sources.layouts.four_d_or.labels import label_record, require_labels
 
 MANIFEST, DISTINCT = load_manifest(), 16
 
@@ -32,13 +32,13 @@ def repeat_download(few: Path, root: Path) -> None:
         for camera in source.glob("camera*.json"):
             link(camera, folder / camera.name)
         for scan in range(scans):
-            scene, original = SceneId(take, scan), SceneId(1, scan % DISTINCT)
+            scan_id, original = ScanId(take, scan), ScanId(1, scan % DISTINCT)
             for pattern in download.CLOUD, download.POSES:
                 link(source / pattern.format(original.scan), folder / pattern.format(scan))
             for view in photos:
                 link(photos[view][original.scan], folder / download.PHOTO.format(view, scan))
-            link(few / f"instance_labels/{original}.npz", root / f"instance_labels/{scene}.npz")
-            records.append(label_record(scene, graphs[original], {}, MANIFEST))
+            link(few / f"instance_labels/{original}.npz", root / f"instance_labels/{scan_id}.npz")
+            records.append(label_record(scan_id, graphs[original], {}, MANIFEST))
         rows = [[scan, dict.fromkeys(("pcd", "color_1", "color_6"), f"{scan:06d}")] for scan in range(scans)]
         (folder / download.TIMESTAMPS).write_text(json.dumps(rows))
     (root / "relationships_train.json").write_text(json.dumps({"scans": records}))
@@ -49,7 +49,7 @@ def write_test_split(folder: Path, takes: dict[int, int]) -> None:
     records, predictions, rng = [], {}, random.Random(0)
     for take, scans in takes.items():
         for scan, cue in enumerate(write_script(scans, np.random.default_rng(take))):
-            records.append(label_record(SceneId(take, scan), *cue, MANIFEST))
+            records.append(label_record(ScanId(take, scan), *cue, MANIFEST))
             names = {name: f"human_{n}" for name, n in zip([*cue.roles, "Patient"], rng.sample(range(9), 6))}
             kept = [relation for relation in cue.graph.relations if rng.random() < 0.9]
             predictions[f"{take}_{scan}"] = [[names.get(word, word) for word in relation] for relation in kept]

@@ -47,6 +47,7 @@ def roi_align(maps: Tensor, boxes: Tensor, size: int) -> Tensor:
     Bilinear sampling is separable, so this is two matrix products, which run in bf16 and are deterministic.
     """
     x0, y0, x1, y1 = boxes.clamp(0, 1).unbind(-1)
-    down, across = _bin_weights(y0, y1, size, maps.shape[1]), _bin_weights(x0, x1, size, maps.shape[2])
+    down = _bin_weights(y0, y1, size, maps.shape[1])
+    across = _bin_weights(x0, x1, size, maps.shape[2])
     columns = torch.einsum("npjw,nhwc->npjhc", across, maps)
     return torch.einsum("npih,npjhc->npijc", down, columns)

@@ -17,7 +17,8 @@ class Peaks(nn.Module):
     def __init__(self, width: int, unique: int, staff: int) -> None:
         super().__init__()
         self.staff = staff
-        self.context, self.heat = nn.Conv2d(width, width, 3, padding=1), nn.Linear(width, unique + 1)
+        self.context = nn.Conv2d(width, width, 3, padding=1)
+        self.heat = nn.Linear(width, unique + 1)
         nn.init.constant_(self.heat.bias, -3.0)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -40,7 +41,8 @@ class EntityDecoder(nn.Module):
         sizes = width, settings.heads, settings.feedforward, settings.dropout, own.from_peaks
         self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(own.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(own.decoder_layers))
-        self.norm, self.box = nn.LayerNorm(width), mlp(width, width, width, 4)
+        self.norm = nn.LayerNorm(width)
+        self.box = mlp(width, width, width, 4)
         self.query_positions = nn.Parameter(torch.randn(unique + own.staff_queries, width))
         self.queries = nn.Parameter(0.02 * torch.randn(unique + own.staff_queries, width))
         self.scores = nn.Linear(width, 2)
@@ -61,7 +63,9 @@ class EntityDecoder(nn.Module):
         positions = sine_positions(height, width, channels, maps.device)
         memory = self.encode(maps.flatten(1, 2), positions)
         query_positions: Tensor = self.query_positions
-        x, heat, start = self.queries.expand(count, -1, -1), None, maps.new_zeros(())
+        x = self.queries.expand(count, -1, -1)
+        heat = None
+        start = maps.new_zeros(())
         if self.peaks is not None:
             maps, heat, cells = self.peaks(memory.unflatten(1, (height, width)))
             memory = maps.flatten(1, 2)
@@ -69,9 +73,11 @@ class EntityDecoder(nn.Module):
             query_positions = 0.1 * query_positions + positions[cells]
             centres = torch.stack([(cells % width + 0.5) / width, (cells // width + 0.5) / height], dim=-1)
             start = F.pad(centres, (0, 2), value=0.15).logit()
-        keys, layers = memory + positions, []
+        keys = memory + positions
+        layers = []
         for layer in self.decoder:
-            layers.append(x := layer(x, query_positions, keys, memory))
+            x = layer(x, query_positions, keys, memory)
+            layers.append(x)
         embeddings = self.norm(torch.stack(layers))
         # bf16 has steps of 4 pixels in 1,000, which is too coarse for a box.
         with full_precision(maps.device):

@@ -22,6 +22,7 @@ class Losses(NamedTuple):
     coord: Tensor
     relation: Tensor
     text: Tensor
+    extra: Tensor
 
 
 def focal(logits: Tensor, targets: Tensor) -> Tensor:
@@ -29,9 +30,10 @@ def focal(logits: Tensor, targets: Tensor) -> Tensor:
     return (logits.sigmoid() - targets) ** 2 * F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
 
-def count(targets: Targets) -> Tensor:
-    """The losses' denominators: entities, boxes and relations. They add up over processes and accumulation steps."""
-    return torch.stack([targets.present.sum(), targets.has_box.sum(), (targets.predicates >= 0).sum()])
+def count_targets(targets: Targets) -> Tensor:
+    """The losses' denominators: entities, boxes, relations and scans. They add up over the parts of an update."""
+    masks = targets.present, targets.has_box, targets.predicates >= 0, targets.labelled
+    return torch.stack([mask.sum() for mask in masks])
 
 
 def relation_loss(logits: Tensor, predicates: Tensor, counted: Tensor, relations: Tensor) -> Tensor:
@@ -44,20 +46,27 @@ class Criterion(nn.Module):
     triplets: Tensor | None
     classes: Tensor
 
-    def __init__(self, weights: LossSettings, unique: int, staff: int, triplets: Tensor | None) -> None:
+    def __init__(
+        self, weights: LossSettings, unique: int, staff: int, triplets: Tensor | None, extra: nn.Module | None = None
+    ) -> None:
         """`triplets` [classes, Z, classes, D] are the language model's raw embeddings."""
         super().__init__()
-        self.weights, self.unique, self.matcher = weights, unique, Matcher(staff)
+        self.weights = weights
+        self.unique = unique
+        self.matcher = Matcher(staff) if staff else None
+        self.extra = extra
         self.register_buffer("triplets", None if triplets is None else standardise(triplets), persistent=False)
         self.register_buffer("classes", torch.arange(unique + staff).clamp(max=unique), persistent=False)
 
     def _pairings(self, found: Detections, targets: Targets) -> Tensor:
         """[L, N, E, E, 2]: the score loss and the box loss that each query would have with each target."""
-        present, has_box = targets.present[:, None].float(), targets.has_box[:, None].float()
+        present = targets.present[:, None].float()
+        has_box = targets.has_box[:, None].float()
         presence = focal(*torch.broadcast_tensors(found.presence[..., None], present))
         located = focal(*torch.broadcast_tensors(found.has_box[..., None], has_box))
         located = located * present * ~targets.box_unknown[:, None]
-        predicted, true = found.boxes[..., None, :], targets.boxes[:, None]
+        predicted = found.boxes[..., None, :]
+        true = targets.boxes[:, None]
         l1 = (centre_size(predicted) - centre_size(true)).abs().sum(dim=-1)
         box = (self.weights.l1 * l1 + self.weights.giou * (1 - giou(predicted, true))) * has_box
         return torch.stack([self.weights.score * (presence + located), box], dim=-1)
@@ -79,7 +88,10 @@ class Criterion(nn.Module):
 
     def _assign(self, costs: Tensor, relation_costs: Tensor) -> Tensor:
         """[L, N, E]: each query's target. Only the staff need matching, and only the last layer has relations."""
-        staff, fixed = slice(self.unique, None), slice(self.unique)
+        if self.matcher is None:
+            return self.classes.expand(costs.shape[:3])
+        staff = slice(self.unique, None)
+        fixed = slice(self.unique)
         either_way = relation_costs + relation_costs.permute(0, 3, 4, 1, 2)
         with_fixed = either_way[:, staff, staff, fixed, fixed].diagonal(dim1=3, dim2=4).sum(dim=-1)
         earlier = self.matcher(costs[:-1, :, staff, staff])
@@ -96,14 +108,15 @@ class Criterion(nn.Module):
             for at, n in ((x, width), (y, height))
         )
         bumps = (down[..., None] * across[..., None, :] * targets.has_box[..., None, None]).movedim(1, -1)
-        wanted = torch.cat([bumps[..., : self.unique], bumps[..., self.unique :].amax(-1, keepdim=True)], dim=-1)
+        staff = F.pad(bumps[..., self.unique :], (0, 1)).amax(-1, keepdim=True)  # The zeros count if there are none.
+        wanted = torch.cat([bumps[..., : self.unique], staff], dim=-1)
         unknown = targets.box_unknown
         known = ~torch.cat([unknown[:, : self.unique], unknown[:, self.unique :].any(dim=1, keepdim=True)], dim=1)
         return self.weights.score * (focal(heat, wanted) * known[:, None, None]).sum(dim=(1, 2, 3))
 
     def forward(self, outputs: Outputs, targets: Targets, counts: Tensor) -> Losses:
-        """`counts` is `count` over the whole update, of which these targets may be a part."""
-        entities, boxes, relations = counts.clamp(min=1)
+        """`counts` is `count_targets` over the whole update, of which these targets may be a part."""
+        entities, boxes, relations, scans = counts.clamp(min=1)
         found, labelled = outputs.detections, targets.labelled
         pairings = self._pairings(found, targets)
         assigned = self._assign(
@@ -114,14 +127,16 @@ class Criterion(nn.Module):
         if found.heat is not None:
             coord = coord + (self._heat_loss(found.heat, targets) * labelled).sum() / boxes
 
-        order = assigned[-1]
-        present = targets.present.gather(1, order)
-        predicates = targets.predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
-        distinct = present[:, :, None] & present[:, None] & (order[:, :, None] != order[:, None])
-        relation = relation_loss(outputs.predicates, predicates, distinct, relations)
+        matched = targets.reordered(assigned[-1])
+        distinct = ~torch.eye(len(self.classes), dtype=torch.bool, device=labelled.device)
+        counted = matched.present[:, :, None] & matched.present[:, None] & distinct
+        relation = relation_loss(outputs.predicates, matched.predicates, counted, relations)
 
-        text = relation.new_zeros(())
+        text = extra = relation.new_zeros(())
         if outputs.aligned is not None and self.triplets is not None:
-            wanted = self.triplets[self.classes[:, None], predicates.clamp(min=0), self.classes[None]]
-            text = ((outputs.aligned - wanted).abs().mean(dim=-1) * (predicates >= 0)).sum() / relations
-        return Losses(coord + self.weights.relation * relation + self.weights.text * text, coord, relation, text)
+            wanted = self.triplets[self.classes[:, None], matched.predicates.clamp(min=0), self.classes[None]]
+            text = ((outputs.aligned - wanted).abs().mean(dim=-1) * (matched.predicates >= 0)).sum() / relations
+        if self.extra is not None:
+            extra = (self.extra(outputs, matched) * labelled).sum() / scans
+        total = coord + self.weights.relation * relation + self.weights.text * text + self.weights.extra * extra
+        return Losses(total, coord, relation, text, extra)

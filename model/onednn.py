@@ -10,7 +10,7 @@ _packed: WeakKeyDictionary[nn.Conv2d, Tensor] = WeakKeyDictionary()
 """Kernels that no longer change, in the layout that oneDNN would otherwise copy them to on every call."""
 
 
-def takes(x: Tensor) -> bool:
+def supports(x: Tensor) -> bool:
     is_bf16_on_a_cpu = x.device.type == "cpu" and torch.is_autocast_enabled("cpu") and x.dtype == torch.bfloat16
     return is_bf16_on_a_cpu and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

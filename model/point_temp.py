@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from .fusion import fusable
 from .settings import ModelSettings
-from .tensors import Moments, full_precision, present, windows
+from .tensors import Clips, full_precision, last_frames, windows
 from .transformer import EncoderLayer, mlp
 
-OFFSET_SCALE, COLOUR_SCALE = 1 / 6, 1 / 16
+OFFSET_SCALE = 1 / 6
+COLOUR_SCALE = 1 / 16
 """These bring the cache's integer offsets and colours to about unit size."""
 
 
@@ -72,7 +73,8 @@ class Point4DConvolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, span: int) -> None:
         super().__init__()
-        self.displacement, self.feature = nn.Linear(3, outputs, bias=False), nn.Linear(inputs, outputs)
+        self.displacement = nn.Linear(3, outputs, bias=False)
+        self.feature = nn.Linear(inputs, outputs)
         self.lags = nn.ModuleList(nn.Linear(outputs, outputs, bias=False) for _ in range(span))
         self.norm = nn.LayerNorm(outputs)
 
@@ -100,7 +102,9 @@ class Point4DConvolution(nn.Module):
         # W_d (q - p) = W_d q - W_d p, so each anchor is transformed once and not once for each edge.
         with full_precision(anchors_m.device):  # In bf16, a position 10 m from the origin has steps of 6 cm.
             placed = self.displacement(anchors_m)
-        sources, centres, length = placed + self.feature(features), placed[:, :, : links.shape[3]], features.shape[1]
+        sources = placed + self.feature(features)
+        centres = placed[:, :, : links.shape[3]]
+        length = features.shape[1]
         pooled = []
         for lag in range(len(self.lags)):
             earlier = sources[:, : length - lag].flatten(0, 1)
@@ -115,14 +119,13 @@ class PointTemp(nn.Module):
     def __init__(self, settings: ModelSettings, span: int) -> None:
         super().__init__()
         own, widths = settings.point_temp, settings.point_temp.widths
-        self.window, self.length = settings.window, settings.window if own.temporal else 1
+        self.window = settings.window
+        self.length = settings.window if own.temporal else 1
         self.convolutions = nn.ModuleList(
             Point4DConvolution(inputs, outputs, min(span, self.length)) for inputs, outputs in zip((3, *widths), widths)
         )
-        self.place, self.time = (
-            mlp(3, widths[3], widths[3]),
-            nn.Parameter(0.02 * torch.randn(self.length, 1, widths[3])),
-        )
+        self.place = mlp(3, widths[3], widths[3])
+        self.time = nn.Parameter(0.02 * torch.randn(self.length, 1, widths[3]))
         self.global_aggregation = nn.ModuleList(
             EncoderLayer(widths[3], settings.heads, 2 * widths[3], settings.dropout)
             for _ in range(own.attention_layers)
@@ -133,14 +136,14 @@ class PointTemp(nn.Module):
     def first(self) -> Point4DConvolution:
         return cast(Point4DConvolution, self.convolutions[0])
 
-    def per_frame(self, moments: Moments) -> Tensor:
+    def per_frame(self, clips: Clips) -> Tensor:
         """The work that a frame's windows share."""
-        return self.first.patch_maxima(moments.patches)
+        return self.first.patch_maxima(clips.patches)
 
-    def forward(self, moments: Moments, per_frame: Tensor | None = None) -> Tensor:
+    def forward(self, clips: Clips, per_frame: Tensor | None = None) -> Tensor:
         used = slice(self.window - self.length, None)
-        anchors_m, links = (windows(x[:, used], self.length) for x in (moments.anchors_m, moments.links))
-        maxima = self.first.patch_maxima(moments.patches[:, used]) if per_frame is None else per_frame[:, used]
+        anchors_m, links = (windows(x[:, used], self.length) for x in (clips.anchors_m, clips.links))
+        maxima = self.first.patch_maxima(clips.patches[:, used]) if per_frame is None else per_frame[:, used]
         _, *coarser = self.convolutions
         features = finest = self.first.from_maxima(maxima, self.length)
         count = anchors_m.shape[2]
@@ -150,6 +153,6 @@ class PointTemp(nn.Module):
         tokens = features.flatten(1, 2) + positions
         for layer in self.global_aggregation:
             tokens = layer(tokens, positions)
-        context = gather(tokens[:, -(count // 8) :], present(moments.parents, self.window))
+        context = gather(tokens[:, -(count // 8) :], last_frames(clips.parents, self.window))
         carried: Tensor = self.carry_back(torch.cat([finest[:, -1], context, anchors_m[:, -1]], dim=-1))
         return carried

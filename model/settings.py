@@ -11,9 +11,9 @@ class Settings(BaseModel):
 
 class BackboneSettings(Settings):
     weights: str = "facebook/detr-resnet-50"
-    """A hub id or folder with DETR or a torchvision-style ResNet-50; "imagenet"; or "none"."""
+    """A hub id or folder with DETR, or with any backbone of transformers or timm; "imagenet"; or "none"."""
     stages: Annotated[int, Field(ge=2, le=4)] = 4
-    """ResNet stages to keep. Four give stride 32; fewer give stride 16 and show smaller things."""
+    """Stages of the built-in ResNet-50 to keep. Four give stride 32; fewer give stride 16 and show smaller things."""
     frozen: bool = False
     """Train on the features that `tritemp cache-features` stored."""
 
@@ -21,7 +21,7 @@ class BackboneSettings(Settings):
 class ViewTempSettings(Settings):
     enabled: bool = True
     kernels: tuple[tuple[PositiveInt, ...], ...] = ((1, 3, 5, 7), (3, 5, 7, 9))
-    """One set of odd kernel sizes for each view."""
+    """One set of odd kernel sizes for each view. The last set also serves any further views."""
     width: PositiveInt = 256
 
 
@@ -36,7 +36,8 @@ class PointTempSettings(Settings):
 class DetectorSettings(Settings):
     encoder_layers: NonNegativeInt = 6
     decoder_layers: PositiveInt = 6
-    staff_queries: Annotated[int, Field(ge=1, le=8)] = 8
+    staff_queries: Annotated[int, Field(ge=0, le=8)] = 8
+    """A dataset without anonymous staff gets none."""
     from_peaks: bool = False
     """Start each query at a peak of a heat map. A decoder without DETR's weights needs this to learn quickly."""
 
@@ -65,11 +66,16 @@ class ModelSettings(Settings):
     detector: DetectorSettings = DetectorSettings()
     relation: RelationSettings = RelationSettings()
 
+    def kernels_by_view(self) -> list[tuple[int, ...]]:
+        """Empty without ViewTemp."""
+        sets = self.view_temp.kernels
+        return [sets[min(place, len(sets) - 1)] for place in range(len(self.views))] if self.view_temp.enabled else []
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         kernels = self.view_temp.kernels
-        if self.view_temp.enabled and len(kernels) < len(self.views):
-            raise ValueError(f"view_temp.kernels needs a set of sizes for each of the {len(self.views)} views")
+        if self.view_temp.enabled and not kernels:
+            raise ValueError("view_temp.kernels needs at least one set of sizes")
         if not all(sizes and all(size % 2 for size in sizes) for sizes in kernels):
             raise ValueError("view_temp.kernels must hold odd sizes")
         if self.width % 4 or any(w % self.heads for w in (self.width, self.view_temp.width, self.point_temp.widths[3])):
@@ -85,3 +91,5 @@ class LossSettings(Settings):
     score: NonNegativeFloat = 0.1
     l1: NonNegativeFloat = 0.5
     giou: NonNegativeFloat = 0.2
+    extra: NonNegativeFloat = 1.0
+    """The weight of a loss of your own."""

@@ -12,14 +12,14 @@ Along E come the classes that occur once, in the manifest's order, and then the 
 Boxes are x0, y0, x1, y1, as fractions of the first view.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 
-class Moments(NamedTuple):
-    """Clips of consecutive scans, oldest first. There are no labels in here."""
+class Clips(NamedTuple):
+    """Clips of consecutive scans, oldest first. There are no labels in here. Without a cloud, A is 0."""
 
     views: Tensor
     """[B, T, V, H, W, 3] uint8 pictures, or [B, T, V, h, w, C] backbone features."""
@@ -35,8 +35,12 @@ class Moments(NamedTuple):
     pixels: Tensor
     """[B, T, V, A, 3]: each anchor's x and y as fractions of the view, and 1 if it is within the view."""
 
+    @property
+    def has_pictures(self) -> bool:
+        return self.views.dtype == torch.uint8
 
-class FrameWork(NamedTuple):
+
+class PerFrame(NamedTuple):
     """What the temporal modules work out from each frame alone. A stream keeps it while the frame is in the window."""
 
     views: list[list[Tensor] | None]
@@ -59,6 +63,17 @@ class Targets(NamedTuple):
     labelled: Tensor
     """[N] bool. `present` is all false in a scan without labels, and in one that is labelled as empty."""
 
+    def reordered(self, order: Tensor) -> "Targets":
+        """With the entities `order` [N, E']."""
+        return Targets(
+            present=self.present.gather(1, order),
+            has_box=self.has_box.gather(1, order),
+            boxes=self.boxes.take_along_dim(order[..., None], 1),
+            predicates=self.predicates.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2),
+            box_unknown=self.box_unknown.gather(1, order),
+            labelled=self.labelled,
+        )
+
 
 class Detections(NamedTuple):
     """After each decoder layer."""
@@ -79,13 +94,19 @@ class Outputs(NamedTuple):
     """[N, E, E, Z] logits"""
     aligned: Tensor | None
     """[N, E, E, D]: the bi-modal features in the language model's space."""
+    entities: Tensor
+    """[N, E, C]: each query's embedding."""
+    pairs: Tensor
+    """[N, E, E, C]: the bi-modal feature of each subject and object."""
+    head: Any = None
+    """What an extra head returned."""
 
 
 class Shape(NamedTuple):
     """The sizes that the data fixes."""
 
     unique: int
-    """Classes that occur at most once in a scene."""
+    """Classes that occur at most once in a scan."""
     predicates: int
     span: int
     """G"""
@@ -103,6 +124,6 @@ def windows(clips: Tensor, length: int) -> Tensor:
     return clips.unfold(1, length, 1).movedim(-1, 2).flatten(0, 1)
 
 
-def present(clips: Tensor, length: int) -> Tensor:
+def last_frames(clips: Tensor, length: int) -> Tensor:
     """[B, T, ...] to [N, ...]: the last frame of every window."""
     return clips[:, length - 1 :].flatten(0, 1)

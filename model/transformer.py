@@ -53,9 +53,13 @@ class _Layer(nn.Module):
 
     def __init__(self, width: int, heads: int, feedforward: int, dropout: float, norm_first: bool = True) -> None:
         super().__init__()
-        self.self_attn, self.self_attn_layer_norm = Attention(width, heads), nn.LayerNorm(width)
-        self.fc1, self.fc2 = nn.Linear(width, feedforward), nn.Linear(feedforward, width)
-        self.final_layer_norm, self.dropout, self.norm_first = nn.LayerNorm(width), nn.Dropout(dropout), norm_first
+        self.self_attn = Attention(width, heads)
+        self.self_attn_layer_norm = nn.LayerNorm(width)
+        self.fc1 = nn.Linear(width, feedforward)
+        self.fc2 = nn.Linear(feedforward, width)
+        self.final_layer_norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+        self.norm_first = norm_first
 
     def residual(self, x: Tensor, norm: nn.Module, branch: Callable[[Tensor], Tensor]) -> Tensor:
         y: Tensor = x + self.dropout(branch(norm(x))) if self.norm_first else norm(x + self.dropout(branch(x)))
@@ -76,7 +80,8 @@ class EncoderLayer(_Layer):
 class DecoderLayer(_Layer):
     def __init__(self, width: int, heads: int, feedforward: int, dropout: float, norm_first: bool = True) -> None:
         super().__init__(width, heads, feedforward, dropout, norm_first)
-        self.encoder_attn, self.encoder_attn_layer_norm = Attention(width, heads), nn.LayerNorm(width)
+        self.encoder_attn = Attention(width, heads)
+        self.encoder_attn_layer_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, positions: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         x = self.attend_to_self(x, positions)

@@ -30,7 +30,9 @@ def _strongest_inside(features: Tensor, inside: Tensor) -> Tensor:
 
 def pool_in_boxes(features: Tensor, pixels: Tensor, boxes: Tensor, has_box: Tensor) -> Tensor:
     """[N, E, C]: the maximum of non-negative `features` [N, A, C] over the anchors that project into each box."""
-    at, low, high = pixels[:, None, :, :2], boxes[:, :, None, :2], boxes[:, :, None, 2:]
+    at = pixels[:, None, :, :2]
+    low = boxes[:, :, None, :2]
+    high = boxes[:, :, None, 2:]
     inside = ((low <= at) & (at <= high)).all(dim=-1) & (pixels[:, None, :, 2] > 0) & has_box[..., None]
     winners = _strongest_inside(features, inside)
     return features.gather(1, winners) * inside.gather(2, winners)
@@ -58,7 +60,8 @@ class RelationAwareUnification(nn.Module):
         super().__init__()
         width, own = settings.width, settings.relation
         self.roi_size = own.roi_size
-        self.narrow, self.region = nn.Linear(width, own.roi_width), nn.Linear(own.roi_size**2 * own.roi_width, width)
+        self.narrow = nn.Linear(width, own.roi_width)
+        self.region = nn.Linear(own.roi_size**2 * own.roi_width, width)
         self.layout = mlp(15, width, width)
         self.entity = mlp((3 if settings.point_temp.enabled else 2) * width, 2 * width, 2 * width)
         if settings.point_temp.enabled:

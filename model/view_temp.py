@@ -26,15 +26,14 @@ class LocalCrossAttention(nn.Module):
     def __init__(self, width: int, heads: int, window: int) -> None:
         super().__init__()
         self.heads, self.window = heads, window
-        self.w_q, self.w_k, self.w_v = (
-            nn.Linear(width, width),
-            nn.Linear(width, width, bias=False),
-            nn.Linear(width, width),
-        )
+        self.w_q = nn.Linear(width, width)
+        self.w_k = nn.Linear(width, width, bias=False)
+        self.w_v = nn.Linear(width, width)
 
     def forward(self, s: Tensor) -> tuple[Tensor, Tensor]:
         """[B, T, h, w, C] to d, and the present frame's own values, each [B, T - l + 1, h, w, C]."""
-        count, head_width = s.shape[1] - self.window + 1, s.shape[-1] // self.heads
+        count = s.shape[1] - self.window + 1
+        head_width = s.shape[-1] // self.heads
         projected = self.w_q(s[:, -count:]), self.w_k(s), self.w_v(s)
         q, k, v = (x.unflatten(-1, (self.heads, head_width)) for x in projected)
         # With only l keys for each query, plain products beat an attention kernel.

@@ -1,1 +1,1 @@
-"""The stages, in the order of the data: sources, prepare, cache, train, predict, report."""
+"""The stages. Each folder imports only the layers below it: see docs/architecture.md."""

@@ -1,48 +1,195 @@
-"""Scoring from Python."""
+"""The commands as Python functions. Each imports what it needs when it is called, so that scoring needs no torch."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from .errors import warn
-from .manifest import load_manifest, parse_split
-from .predict.saved import SavedModel
-from .report.evaluation import Evaluation, evaluate_file, evaluate_run
-from .report.matching import Rule
-from .report.page import write_report
+from .core.choices import Request
+from .core.errors import warn
+from .core.files import DEFAULT_CACHE
+from .core.manifest import Split, load_manifest, parse_split
 
 if TYPE_CHECKING:
-    from ..model.network import Parts
+    import pandas as pd
+
+    from ..model.network import Parts, TriTempOR
+    from .core.config import Config
+    from .prepare.build import Prepared
+    from .report.evaluation import Evaluation
+    from .scoring.matching import Rule
+    from .studies.compare import Comparison
+    from .train.start import Trained
+
+Location = str | Path
 
 
-def _table(evaluation: Evaluation, out: str | Path | None) -> pd.DataFrame:
+def _path(location: Location | None) -> Path | None:
+    return Path(location) if location else None
+
+
+def _split(name: str | None) -> Split | None:
+    return parse_split(name) if name else None
+
+
+def _report_table(evaluation: Evaluation, out: Location | None) -> pd.DataFrame:
+    from .report.page import write_report
+
     warn(*evaluation.cautions())
     if out is not None:
         write_report(evaluation, Path(out))
     return evaluation.table.set_index("predicate")
 
 
+def _comparison_table(comparison: Comparison) -> pd.DataFrame:
+    warn(*comparison.cautions)
+    return comparison.table.set_index("method")
+
+
+def prepare(
+    data: Location | None = None,
+    cache: Location = DEFAULT_CACHE,
+    config: Location | None = None,
+    overrides: Sequence[str] = (),
+    labels: Location | None = None,
+    manifest: Location | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    trust_geometry: bool = False,
+) -> Prepared:
+    """Builds the blocks of the cache that are missing or out of date."""
+    from .prepare.build import build_cache
+    from .prepare.job import Job
+
+    job = Job.resolve(Path(cache), _path(data), _path(labels), _path(manifest), config, overrides)
+    return build_cache(job, Path(cache), workers=workers, scheduler=scheduler, trust_geometry=trust_geometry)
+
+
+def embed_text(cache: Location = DEFAULT_CACHE, model: Location | None = None) -> bool:
+    """By default with LLaVA-Med. Returns whether the embeddings had to be computed."""
+    from .cache.text import LLAVA_MED
+    from .prepare import text
+
+    return text.embed_text(Path(cache), str(model or LLAVA_MED))
+
+
+def cache_features(
+    cache: Location = DEFAULT_CACHE,
+    config: Location | None = None,
+    overrides: Sequence[str] = (),
+    parts: Parts | None = None,
+) -> int:
+    """Returns the number of frames that had to be encoded."""
+    from .prepare import features
+
+    return features.cache_features(Path(cache), Request.read(config, overrides), parts)
+
+
+def train(
+    cache: Location | None = None,
+    run: Location | None = None,
+    config: Location | Config | None = None,
+    overrides: Sequence[str] = (),
+    max_steps: int | None = None,
+    init_from: Location | None = None,
+    parts: Parts | None = None,
+) -> Trained:
+    """Trains until the schedule ends, or the run has taken `max_steps` in all. Called again, it resumes."""
+    from .train.plan import plan_run
+    from .train.start import train_run
+
+    plan = plan_run(_path(cache), _path(run), Request.read(config, overrides), _path(init_from), parts)
+    return train_run(plan, max_steps)
+
+
 def evaluate(
-    run: str | Path,
+    run: Location,
     split: str | None = None,
     match: Rule | None = None,
-    out: str | Path | None = None,
-    cache: str | Path | None = None,
-    parts: "Parts | None" = None,
+    out: Location | None = None,
+    cache: Location | None = None,
+    parts: Parts | None = None,
+    overrides: Sequence[str] = (),
 ) -> pd.DataFrame:
     """A run's `per_predicate.csv`, indexed by predicate. With `out`, the whole report is written there."""
-    saved = SavedModel(Path(run), Path(cache) if cache else None, parts)
-    return _table(evaluate_run(saved, parse_split(split) if split else None, match), out)
+    from .report.evaluate import evaluate_run
+    from .runs.saved import open_cache, open_model
+
+    model = open_model(Path(run), overrides, parts)
+    return _report_table(evaluate_run(model, open_cache(model, _path(cache)), _split(split), match), out)
 
 
 def score(
-    predictions: str | Path,
-    labels: str | Path,
+    predictions: Location,
+    labels: Location,
     match: Rule | None = None,
-    out: str | Path | None = None,
-    manifest: str | Path | None = None,
+    out: Location | None = None,
+    manifest: Location | None = None,
 ) -> pd.DataFrame:
-    """The same table for any method's official-format file. Does not import torch."""
-    vocabulary = load_manifest(Path(manifest) if manifest else None)
-    return _table(evaluate_file(Path(predictions), Path(labels), vocabulary, match), out)
+    """The same table for any method's official-format file."""
+    from .report.evaluate import evaluate_file
+
+    return _report_table(evaluate_file(Path(predictions), Path(labels), load_manifest(manifest), match), out)
+
+
+def compare(
+    runs: Sequence[Location],
+    split: str | None = None,
+    match: Rule | None = None,
+    out: Location | None = None,
+    cache: Location | None = None,
+    labels: Location | None = None,
+    manifest: Location | None = None,
+    parts: Parts | Sequence[Parts] = (),
+    overrides: Sequence[str] = (),
+) -> pd.DataFrame:
+    """`compare.csv` for runs and prediction files, indexed by method. With `out`, the tables are written there."""
+    from .studies.compare import compare_sources
+
+    sources = [Path(run) for run in ([runs] if isinstance(runs, Location) else runs)]
+    offered: Any = [parts] if hasattr(parts, "substitutes") else parts
+    comparison = compare_sources(
+        sources, _path(out), _split(split), _path(labels), match, _path(cache), _path(manifest), overrides, offered
+    )
+    return _comparison_table(comparison)
+
+
+def ablate(
+    study: Location,
+    cache: Location = DEFAULT_CACHE,
+    out: Location | None = None,
+    config: Location | None = None,
+    overrides: Sequence[str] = (),
+    seeds: int = 3,
+    split: str | None = None,
+    parts: Parts | None = None,
+) -> pd.DataFrame:
+    """Trains every variant, and returns their comparison. The `parts` go into each that names none of its own."""
+    from .studies.ablate import run_study
+
+    request = Request.read(config, overrides)
+    return _comparison_table(run_study(str(study), Path(cache), _path(out), request, seeds, _split(split), parts))
+
+
+def export(
+    run: Location,
+    out: Location,
+    cache: Location | None = None,
+    parts: Parts | None = None,
+    overrides: Sequence[str] = (),
+) -> Path:
+    """Writes a model folder that predicts anywhere, and returns it."""
+    from .report.export import export_model
+    from .runs.saved import open_cache, open_model
+
+    model = open_model(Path(run), overrides, parts)
+    export_model(model, open_cache(model, _path(cache)), Path(out))
+    return Path(out)
+
+
+def load_network(run: Location, parts: Parts | None = None, overrides: Sequence[str] = ()) -> TriTempOR:
+    """A run's or an export's network, with its best weights, on the CPU and in evaluation mode."""
+    from .runs import network, saved
+
+    return network.load_network(saved.open_model(Path(run), overrides, parts))

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 from support import REAL_LABELS, SHARED, take_folder
 
+from tritemp.pipeline.core.arrays import Cloud
 from tritemp.pipeline.simulate.writer import write_cloud
-from tritemp.pipeline.sources.clouds import Cloud
-from tritemp.pipeline.sources.poses import read_poses
+from tritemp.pipeline.sources.layouts.four_d_or.poses import read_poses
 
 
 def _write_take(root, take, poses, records):

@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tritemp.pipeline.compute.hardware import Hardware
+from tritemp.pipeline.core.compute.hardware import Hardware
 
 aten = torch.ops.aten
 WAITS = {aten._local_scalar_dense.default, aten.nonzero.default, aten.lift_fresh.default}
@@ -75,7 +75,7 @@ def fake_gpu(monkeypatch):
     """Fake tensors have a device, a type and a shape, but no values. They follow CUDA's rules without a GPU."""
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     stand_in(monkeypatch, "is_bf16_supported", lambda *_, **__: True)
-    monkeypatch.setattr("tritemp.pipeline.compute.transfer._upload_stream", lambda _: None)
+    monkeypatch.setattr("tritemp.pipeline.core.compute.transfer._upload_stream", lambda _: None)
     stand_in(monkeypatch, "current_stream")
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
     stand_in(monkeypatch, "set_device")

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -15,10 +16,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tritemp.cli import main
+from tritemp.cli import app, main
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.manifest import load_manifest
-from tritemp.pipeline.train.run import read_metrics
+from tritemp.pipeline.core.choices import Request
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.runs.record import read_metrics
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -67,6 +69,10 @@ def sets(*overrides):
     return [word for override in overrides for word in ("--set", override)]
 
 
+def load_config(source, overrides=(), **options):
+    return Request.read(source, overrides).config(**options)
+
+
 def take_folder(data, take):
     return data / f"export_holistic_take{take}_processed"
 
@@ -97,7 +103,8 @@ def edit_json(path, change):
 def contents(cache):
     """The hash of every prepared block's values."""
     opened = Cache(cache)
-    return {f"{s}/{b}": opened.block(s, b).record.content for s, blocks in opened.index.plan.items() for b in blocks}
+    blocks = [(stage, name) for stage in opened.index.stages() for name in opened.fingerprints(stage)]
+    return {f"{stage.folder}/{name}": opened.block(stage, name).record.content for stage, name in blocks}
 
 
 def assert_same_run(a, b):
@@ -105,3 +112,26 @@ def assert_same_run(a, b):
         ours, theirs = load_file(a / name), load_file(b / name)
         assert ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
     assert [(r["step"], r["loss"]) for r in read_metrics(a)] == [(r["step"], r["loss"]) for r in read_metrics(b)]
+
+
+def assert_commands_exist(text):
+    commands = {info.name or info.callback.__name__.replace("_", "-") for info in app.registered_commands}
+    for name, rest in re.findall(r"(?m)(?:^|`)tritemp ([a-z][a-z-]+)([^`\n]*)", text):
+        assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(
+            re.findall(r"--[a-z-]+", cli(name, "--help"))
+        )
+
+
+def run_examples(page, shell=False):
+    """In order. One that starts with a file's name is saved under it. Returns how many ran."""
+    examples = re.findall(r"(?s)```(python|toml|sh)\n(.*?)```", page.read_text())
+    examples = [(language, code) for language, code in examples if shell or language == "python"]
+    for language, code in examples:
+        if file := re.match(r"# (\w+\.\w+)\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                cli(*shlex.split(line)[1:])
+        else:
+            exec(code, {})
+    return len(examples)

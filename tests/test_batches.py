@@ -2,17 +2,16 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import simplejpeg
 import torch
-from support import TINY
+from support import TINY, load_config
 
-from tritemp.pipeline.cache.clips import MomentReader, to_targets
+from tritemp.pipeline.cache.clips import ScanReader, to_targets
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.targets import to_arrays
-from tritemp.pipeline.config import load_config
-from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
-from tritemp.pipeline.manifest import load_manifest
-from tritemp.pipeline.timing import EVEN
+from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.core.timing import EVEN
 from tritemp.pipeline.train.augment import Augmentation
 from tritemp.pipeline.train.batches import TrainingBatches, repeats
 
@@ -21,38 +20,38 @@ MANIFEST = load_manifest()
 
 @pytest.fixture
 def reader(cache):
-    return MomentReader(Cache(cache), (1, 6))
+    return ScanReader(Cache(cache), (1, 6))
 
 
 def test_a_window_holds_the_present_and_the_past_of_one_take():
-    assert EVEN.leading_to(SceneId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
-    assert EVEN.leading_to(SceneId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
+    assert EVEN.leading_to(ScanId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
+    assert EVEN.leading_to(ScanId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
 
 
 def test_a_batch_holds_its_scans_own_windows_and_labels(reader):
     batches = TrainingBatches(reader, load_config(TINY, ["train.clip=2", "train.augment.flip=0"]))
     for step in range(8):
         (batch,) = batches[step]
-        for sample, scene in enumerate(batches.scenes(step)):
-            window = batch.moments.anchors_m[sample // 2, sample % 2 :][:3]
-            assert np.array_equal(window, [reader[earlier].anchors_m for earlier in EVEN.leading_to(scene, 3)])
-            assert batch.targets.present[sample].sum() == len(reader.cache.graphs("train")[scene].entities)
+        for sample, scan in enumerate(batches.scans(step)):
+            window = batch.clips.anchors_m[sample // 2, sample % 2 :][:3]
+            assert np.array_equal(window, [reader[earlier].points.anchors_m for earlier in EVEN.leading_to(scan, 3)])
+            assert batch.targets.present[sample].sum() == len(reader.cache.graphs("train")[scan].entities)
 
 
 @pytest.mark.parametrize("flip", [False, True])
 @pytest.mark.parametrize("side", [64, 96])
 def test_boxes_projections_and_pixels_stay_aligned(reader, flip, side):
     """A white patch is painted at an off-centre box, around an anchor's projection."""
-    picture, moment = np.zeros((96, 128, 3), np.uint8), reader[SceneId(1, 9)]
+    picture, scan = np.zeros((96, 128, 3), np.uint8), reader[ScanId(1, 9)]
     picture[24:48, 16:40] = 255
-    pixels = np.zeros_like(moment.pixels)
+    pixels = np.zeros_like(scan.pixels)
     pixels[:, 0] = 28 / 128, 36 / 96, 1
-    moment = moment._replace(views=[np.frombuffer(simplejpeg.encode_jpeg(picture, 100), np.uint8)] * 2, pixels=pixels)
+    scan = scan._replace(views=[picture] * 2, pixels=pixels)
     graph = to_arrays(SceneGraph({"Patient": (16 / 128, 24 / 96, 40 / 128, 48 / 96), "instrument": None}, ()), MANIFEST)
-    augmentation = Augmentation(side, flip, 1.1, 0.9, 1.3)
+    augmentation = Augmentation((side, side * 4 // 3), flip, 1.1, 0.9, 1.3)
     boxes = augmentation.graph(graph).boxes
     assert np.isnan(boxes[5]).all() and (boxes[0, 0] > 0.5) == flip
-    for changed in augmentation.clip([moment] * 3):
+    for changed in augmentation.clip([scan] * 3):
         for view, projected in zip(changed.views, changed.pixels):
             rows, columns = np.nonzero(view[..., 0] > 128)
             height, width = view.shape[:2]
@@ -63,17 +62,17 @@ def test_boxes_projections_and_pixels_stay_aligned(reader, flip, side):
 
 
 def test_a_still_scene_stays_still_under_augmentation(reader):
-    moment = reader[SceneId(1, 9)]
-    first, _, last = Augmentation(64, True, 1.3, 0.7, 0.6).clip([moment, reader[SceneId(1, 0)], moment])
+    scan = reader[ScanId(1, 9)]
+    first, _, last = Augmentation((64, 96), True, 1.3, 0.7, 0.6).clip([scan, reader[ScanId(1, 0)], scan])
     assert np.array_equal(first.views, last.views)
-    assert not np.array_equal(first.views, Augmentation(64, True).clip([moment])[0].views)
+    assert not np.array_equal(first.views, Augmentation((64, 96), True).clip([scan])[0].views)
 
 
 def test_an_epoch_draws_every_training_scan_once_in_an_order_of_its_own(reader):
     batches = TrainingBatches(reader, load_config(TINY, ["train.rare_share=0"]))
-    epochs = [[scene for step in range(5 * e, 5 * e + 5) for scene, _ in batches.draw(step)] for e in range(2)]
+    epochs = [[scan_id for step in range(5 * e, 5 * e + 5) for scan_id, _ in batches.draw(step)] for e in range(2)]
     assert epochs[0] != epochs[1]
-    assert Counter(epochs[0]) == Counter(epochs[1]) == Counter(SceneId(1, scan) for scan in range(20))
+    assert Counter(epochs[0]) == Counter(epochs[1]) == Counter(ScanId(1, scan) for scan in range(20))
 
 
 def test_scans_with_a_rare_predicate_are_repeated():

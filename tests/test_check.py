@@ -76,7 +76,7 @@ def test_show_draws_a_scene_and_describes_it_in_source_pixels(cache, data, tmp_p
     cli("show", "--cache", cache, "--scene", "4_000009")
     picture = np.asarray(Image.open(tmp_path / "4_000009.png"))
     assert picture.shape == (960, 1280, 3) and (picture[:480, 640:] == (255, 228, 0)).all(axis=2).any()
-    scene = json.loads(cli("show", "--cache", cache, "--scene", "4_000009", "--json"))
-    assert scene["entities"]["instrument"] is None and 40 < scene["entities"]["Patient"][2] < 192
-    assert ["Patient", "LyingOn", "operating_table"] in scene["relations"]
+    scan = json.loads(cli("show", "--cache", cache, "--scene", "4_000009", "--json"))
+    assert scan["entities"]["instrument"] is None and 40 < scan["entities"]["Patient"][2] < 192
+    assert ["Patient", "LyingOn", "operating_table"] in scan["relations"]
     assert "4_000000 to 4_000019" in refusal("show", "--cache", cache, "--scene", "4_000020")

@@ -1,9 +1,10 @@
 import numpy as np
 
-from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.predict.decoding import Decoding, decode
-from tritemp.pipeline.predict.dense import DenseScene
+from tritemp.pipeline.predict.dense import DenseScan
 from tritemp.pipeline.predict.events import event_log
 from tritemp.pipeline.predict.fitting import fit_decoding
 
@@ -13,9 +14,9 @@ LEFT, RIGHT = (0.0, 0.0, 0.25, 0.5), (0.5, 0.0, 0.75, 0.5)
 SAWING = Relation("human_0", "Sawing", "Patient")
 
 
-def scene(query=6, reverse=0.0, **scores):
+def dense_scan(query=6, reverse=0.0, **scores):
     """The patient and two people. The left one is held by `query`, and has these `scores` towards the patient."""
-    dense = DenseScene(np.isin(range(8), (0, 6, 7)).astype(float), np.full((8, 4), np.nan), np.zeros((8, 8, 14)))
+    dense = DenseScan(np.isin(range(8), (0, 6, 7)).astype(float), np.full((8, 4), np.nan), np.zeros((8, 8, 14)))
     dense.boxes[query], dense.boxes[13 - query] = LEFT, RIGHT
     dense.scores[query, 0, [PREDICATES.index(name) for name in scores]] = list(scores.values())
     dense.scores[0, query, PREDICATES.index("Sawing")] = reverse
@@ -23,7 +24,7 @@ def scene(query=6, reverse=0.0, **scores):
 
 
 def takes(make):
-    return {SceneId(take, scan): make(scan) for take in (4, 8) for scan in range(60)}
+    return {ScanId(take, scan): make(scan) for take in (4, 8) for scan in range(60)}
 
 
 def is_sawing(scan):
@@ -41,22 +42,22 @@ def switched_on(dense):
 
 
 def test_a_pair_is_none_unless_a_predicate_passes_its_threshold():
-    dense = {SceneId(4, 0): scene(Sawing=0.4, Cutting=0.3), SceneId(4, 1): scene(Sawing=0.7, Cutting=0.6)}
+    dense = {ScanId(4, 0): dense_scan(Sawing=0.4, Cutting=0.3), ScanId(4, 1): dense_scan(Sawing=0.7, Cutting=0.6)}
     assert [graph.relations for graph in decode(dense, Decoding(), MANIFEST).values()] == [(), (SAWING,)]
 
 
 def test_each_part_of_the_decoding_is_on_only_where_it_helps():
-    assert switched_on(takes(lambda scan: scene(Sawing=0.9 * is_sawing(scan)))) == set()
-    assert switched_on(takes(lambda scan: scene(Sawing=0.9 * is_sawing(scan), reverse=0.95))) == {"possible"}
-    assert switched_on(takes(lambda scan: scene(Sawing=0.42 * is_sawing(scan)))) == {"thresholds"}
-    assert "smoothing" in switched_on(takes(lambda scan: scene(Sawing=is_sawing(scan) * (scan % 4 != 3))))
+    assert switched_on(takes(lambda scan: dense_scan(Sawing=0.9 * is_sawing(scan)))) == set()
+    assert switched_on(takes(lambda scan: dense_scan(Sawing=0.9 * is_sawing(scan), reverse=0.95))) == {"possible"}
+    assert switched_on(takes(lambda scan: dense_scan(Sawing=0.42 * is_sawing(scan)))) == {"thresholds"}
+    assert "smoothing" in switched_on(takes(lambda scan: dense_scan(Sawing=is_sawing(scan) * (scan % 4 != 3))))
 
 
 def test_smoothing_and_numbers_follow_a_person_from_query_to_query_but_not_into_another_take():
     dense = {
-        SceneId(4, 0): scene(6, Sawing=1.0),
-        SceneId(4, 1): scene(7, Sawing=0.2),
-        SceneId(8, 0): scene(6, Sawing=0.45),
+        ScanId(4, 0): dense_scan(6, Sawing=1.0),
+        ScanId(4, 1): dense_scan(7, Sawing=0.2),
+        ScanId(8, 0): dense_scan(6, Sawing=0.45),
     }
     graphs = list(decode(dense, Decoding(smoothing=0.5), MANIFEST).values())
     assert [graph.relations for graph in graphs] == [(SAWING,), (SAWING,), ()]
@@ -65,14 +66,16 @@ def test_smoothing_and_numbers_follow_a_person_from_query_to_query_but_not_into_
 
 def test_decoding_never_looks_ahead():
     rng = np.random.default_rng(0)
-    dense, decoding = takes(lambda _: scene(Sawing=rng.random())), Decoding(smoothing=0.6)
-    early = decode({s: d for s, d in dense.items() if s.scan < 30}, decoding, MANIFEST)
+    dense, decoding = takes(lambda _: dense_scan(Sawing=rng.random())), Decoding(smoothing=0.6)
+    early = decode({s: d for s, d in dense.items() if s.number < 30}, decoding, MANIFEST)
     assert early.items() <= decode(dense, decoding, MANIFEST).items()
 
 
 def test_the_event_log_has_a_row_for_each_unbroken_run():
     graphs = decode(
-        takes(lambda scan: scene(6 + scan % 2, Sawing=0.75 * (is_sawing(scan) or scan == 59))), Decoding(), MANIFEST
+        takes(lambda scan: dense_scan(6 + scan % 2, Sawing=0.75 * (is_sawing(scan) or scan == 59))),
+        Decoding(),
+        MANIFEST,
     )
     assert event_log({s: g for s, g in graphs.items() if s.take == 8}).to_numpy().tolist() == [
         [*SAWING, 20, 40, 0.75],

@@ -8,20 +8,20 @@ import pytest
 import torch
 from networks import SHAPE
 from stand_ins import fake_gpu, move_to_fake_gpu, stand_in
-from support import TINY, cli, refusal, sets
+from support import TINY, cli, load_config, refusal, sets
 
-from tritemp.model.losses import Criterion, count
+from tritemp.model.losses import Criterion, count_targets
 from tritemp.model.network import TriTempOR
-from tritemp.model.tensors import Moments
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.model.tensors import Clips
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.compute.cards import find_device
-from tritemp.pipeline.compute.hardware import Hardware
-from tritemp.pipeline.compute.transfer import upload
-from tritemp.pipeline.config import PRESETS, load_config
-from tritemp.pipeline.errors import InputError
+from tritemp.pipeline.core.choices import PRESETS
+from tritemp.pipeline.core.compute.cards import find_device
+from tritemp.pipeline.core.compute.hardware import Hardware
+from tritemp.pipeline.core.compute.transfer import upload
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.predict.chunks import Chunks, predict_chunks
 from tritemp.pipeline.predict.inference import Inference
-from tritemp.pipeline.predict.splits import SplitChunks, predict_chunks
 from tritemp.pipeline.predict.window import Window
 from tritemp.pipeline.train.batches import TrainingBatches
 from tritemp.pipeline.train.step import Objective
@@ -39,29 +39,31 @@ def test_training_validation_and_prediction_keep_to_the_gpu_and_its_casting_rule
     with torch.device("meta"):
         model = TriTempOR(config.model, SHAPE)
     criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
-    reader = MomentReader(Cache(cache), config.model.views)
-    moments, targets = TrainingBatches(reader, config).example(96)
-    clip = SplitChunks(reader, "val", 3)[0]
+    reader = ScanReader(Cache(cache), config.model.views)
+    clips, targets = TrainingBatches(reader, config).example(96)
+    clip = Chunks(reader, reader.cache.scans("val"), 3)[0]
     if config.model.backbone.frozen:
-        moments, clip = (
-            m._replace(views=torch.zeros(*m.views.shape[:3], 3, 4, model.backbone.channels).half())
-            for m in (moments, clip)
+        clips, clip = (
+            m._replace(views=torch.zeros(*m.views.shape[:3], 3, 4, model.backbone.width).half()) for m in (clips, clip)
         )
-    monkeypatch.setattr(SplitChunks, "__getitem__", lambda *_: clip)
+    monkeypatch.setattr(Chunks, "__getitem__", lambda *_: clip)
     hardware = Hardware(torch.device("cuda", 0), precision == "bf16", precision == "fp32")
     validation = Validation(model, hardware, reader, config, ALONE, StopRequest())
     with fake_gpu(monkeypatch) as gpu:
         objective = move_to_fake_gpu(Objective(model, criterion, hardware), gpu)
-        losses = objective(*upload((moments, targets, count(targets)), gpu))
+        losses = objective(*upload((clips, targets, count_targets(targets)), gpu))
         validated = validation.predict()
         inference = Inference(model.eval(), hardware)
-        predicted = dict(predict_chunks(inference, SplitChunks(reader, "test", 3), [0], 0))
+        predicted = dict(predict_chunks(inference, Chunks(reader, reader.cache.scans("test"), 3), [0], 0))
         window = Window(inference, [])
-        streamed = [window.push(Moments(*(field[:, :1] for field in SplitChunks(reader, "val", 3)[0]))) for _ in "ab"]
-    assert (losses.device, losses.dtype, losses.shape) == (gpu, torch.float32, (4,))
+        streamed = [
+            window.push(Clips(*(field[:, :1] for field in Chunks(reader, reader.cache.scans("val"), 3)[0])))
+            for _ in "ab"
+        ]
+    assert (losses.device, losses.dtype, losses.shape) == (gpu, torch.float32, (5,))
     assert validation.score(validated)["val_scans"] == len(predicted) == 20
     queries = 6 + config.model.detector.staff_queries
-    assert {scene.scores.shape for scene in [*predicted.values(), *streamed]} == {(queries, queries, 14)}
+    assert {scan.scores.shape for scan in [*predicted.values(), *streamed]} == {(queries, queries, 14)}
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ import torch
 import torchvision
 from scipy.optimize import linear_sum_assignment
 
-from tritemp.model.backbone import FrozenNorm, ResNet
 from tritemp.model.boxes import corners, giou, roi_align
 from tritemp.model.knowledge_transfer import KnowledgeTransfer, standardise
-from tritemp.model.losses import Criterion, count
+from tritemp.model.losses import Criterion, count_targets
 from tritemp.model.matcher import Matcher
 from tritemp.model.point_temp import COLOUR_SCALE, OFFSET_SCALE, Point4DConvolution
+from tritemp.model.resnet import FrozenNorm, ResNet
 from tritemp.model.settings import LossSettings, ModelSettings, ViewTempSettings
 from tritemp.model.tensors import Detections, Outputs, Shape, Targets
 from tritemp.model.unification import pair_boxes, pool_in_boxes, sample_at
@@ -157,14 +157,18 @@ def literal_focal(logit, y):
 
 
 def loss_case():
-    """Two scenes with two classes that occur once, three staff queries and four predicates."""
+    """Two scans with two classes that occur once, three staff queries and four predicates."""
     present = torch.tensor([[1, 1, 1, 1, 0], [0, 1, 1, 0, 0]]).bool()
     has_box = present & torch.tensor([1, 0, 1, 1, 1]).bool()
     related = present[:, :, None] & present[:, None] & ~torch.eye(5, dtype=torch.bool)
     predicates = torch.where(related, torch.randint(-1, 4, (2, 5, 5)), -1)
     targets = Targets(present, has_box, random_boxes(2, 5), predicates, present & False, torch.tensor([True, True]))
     found = Detections(torch.randn(2, 2, 5), torch.randn(2, 2, 5), random_boxes(2, 2, 5), None)
-    return Outputs(found, torch.randn(2, 5, 5, 4), torch.randn(2, 5, 5, 6)), targets, torch.randn(3, 4, 3, 6)
+    return (
+        Outputs(found, torch.randn(2, 5, 5, 4), torch.randn(2, 5, 5, 6), None, None),
+        targets,
+        torch.randn(3, 4, 3, 6),
+    )
 
 
 def test_the_losses_are_equations_4_and_5():
@@ -192,8 +196,8 @@ def test_the_losses_are_equations_4_and_5():
                 if true >= 0:
                     text += (outputs.aligned[n, i, j] - standardise(triplets)[min(i, 2), true, min(j, 2)]).abs().mean()
     relation, text = (term / (targets.predicates >= 0).sum() for term in (relation, text))
-    losses = Criterion(w, 2, 3, triplets)(outputs, targets, count(targets))
-    same(torch.stack(losses), [coord + 1 * relation + 0.1 * text, coord, relation, text])
+    losses = Criterion(w, 2, 3, triplets)(outputs, targets, count_targets(targets))
+    same(torch.stack(losses), [coord + 1 * relation + 0.1 * text, coord, relation, text, 0])
 
 
 @pytest.mark.parametrize("boxed", [[1, 0, 1, 1, 1], [1, 0, 1, 0, 0], [1, 0, 0, 0, 0]])
@@ -205,7 +209,7 @@ def test_renumbering_the_staff_does_not_change_the_loss(boxed):
     criterion = Criterion(LossSettings(), 2, 3, triplets)
     for order in ([0, 1, *staff] for staff in permutations((2, 3, 4))):
         renumbered = Targets(*(x[:, order] for x in targets[:3]), predicates[:, order][:, :, order], *targets[4:])
-        same(*(torch.stack(criterion(outputs, either, count(either))) for either in (targets, renumbered)))
+        same(*(torch.stack(criterion(outputs, either, count_targets(either))) for either in (targets, renumbered)))
 
 
 def test_people_without_boxes_are_told_apart_by_what_they_do_to_each_other():
@@ -216,7 +220,8 @@ def test_people_without_boxes_are_told_apart_by_what_they_do_to_each_other():
     order = [0, 1, 4, 2, 3]
     perfect = 20.0 * (predicates[:, order][:, :, order, None] == torch.arange(4)) - 10
     assert (
-        Criterion(LossSettings(), 2, 3, None)(outputs._replace(predicates=perfect), targets, count(targets))[2] < 1e-6
+        Criterion(LossSettings(), 2, 3, None)(outputs._replace(predicates=perfect), targets, count_targets(targets))[2]
+        < 1e-6
     )
 
 
@@ -226,7 +231,7 @@ def test_a_box_that_no_file_gave_is_not_learnt_as_being_out_of_view():
     logits = outputs.detections.has_box.requires_grad_()
     for unknown in False, True:
         own = targets._replace(box_unknown=targets.present & ~targets.has_box & unknown)
-        loss = Criterion(LossSettings(), 2, 3, None)(outputs, own, count(own)).total
+        loss = Criterion(LossSettings(), 2, 3, None)(outputs, own, count_targets(own)).total
         assert torch.autograd.grad(loss, logits)[0][..., 1].any() != unknown
 
 
@@ -236,7 +241,9 @@ def test_a_batch_without_relations_has_a_finite_loss_and_one_without_labels_has_
         Criterion(LossSettings(), 2, 3, triplets),
         targets._replace(predicates=torch.full((2, 5, 5), -1)),
     )
-    assert 0 < criterion(outputs, unrelated, count(unrelated)).relation < 100
+    assert 0 < criterion(outputs, unrelated, count_targets(unrelated)).relation < 100
     unlabelled = unrelated._replace(present=targets.present & False, has_box=targets.has_box & False)
-    assert criterion(outputs, unlabelled, count(unlabelled)).total > 0, "an empty room teaches that nobody is there"
-    assert criterion(outputs, unlabelled._replace(labelled=~targets.labelled), count(unlabelled)).total == 0
+    assert criterion(outputs, unlabelled, count_targets(unlabelled)).total > 0, (
+        "an empty room teaches that nobody is there"
+    )
+    assert criterion(outputs, unlabelled._replace(labelled=~targets.labelled), count_targets(unlabelled)).total == 0

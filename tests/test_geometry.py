@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import SHARED, needs_real_files
 
-from tritemp.pipeline.config import PointSettings
-from tritemp.pipeline.manifest import load_manifest
-from tritemp.pipeline.prepare.points import AnchorTracker, farthest_points, project_anchors, voxelise
-from tritemp.pipeline.prepare.targets import bounds, embodied, without_strays
-from tritemp.pipeline.sources.cameras import read_camera
-from tritemp.pipeline.sources.clouds import Cloud
-from tritemp.pipeline.sources.poses import read_poses
+from tritemp.pipeline.core.arrays import Cloud
+from tritemp.pipeline.core.config import PointSettings
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.sources.layouts.four_d_or.calibration import read_camera
+from tritemp.pipeline.sources.layouts.four_d_or.poses import read_poses
+from tritemp.pipeline.transforms.boxes import bounds, poses_with_a_body, without_strays
+from tritemp.pipeline.transforms.points import AnchorTracker, farthest_points, project_anchors, voxelise
 
 RIG = load_manifest().rig
 seeds, views = st.integers(0, 2**31), st.sampled_from(list(RIG))
@@ -138,9 +138,9 @@ def test_stray_labels_do_not_stretch_a_box(seed):
 def test_a_pose_left_behind_on_an_empty_floor_is_not_a_person():
     rng = np.random.default_rng(0)
     joints_m, floor = np.linspace((0, 0, 0), (0, 1.7, 0), 14), rng.uniform((-1, 0, -1), (1, 0.02, 1), (5000, 3))
-    assert not embodied({"Anna": joints_m}, floor)
+    assert not poses_with_a_body({"Anna": joints_m}, floor)
     upper_body = rng.choice(joints_m[7:], 100) + rng.normal(0, 0.1, (100, 3))
-    assert embodied({"Anna": joints_m}, np.vstack([floor, upper_body])) == ["Anna"]
+    assert poses_with_a_body({"Anna": joints_m}, np.vstack([floor, upper_body])) == ["Anna"]
 
 
 def test_someone_out_of_view_has_no_box():

@@ -12,13 +12,13 @@ from support import assert_same_run, cli, refusal, sets, spawn
 
 import tritemp
 from tritemp.pipeline.cache.loading import COPIES_PER_WORKER, Loader
-from tritemp.pipeline.compute.transfer import size_in_bytes
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.predict.splits import SplitChunks
+from tritemp.pipeline.core.compute.transfer import size_in_bytes
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.predict.chunks import Chunks
+from tritemp.pipeline.runs.record import read_metrics
+from tritemp.pipeline.runs.weights import Weights
 from tritemp.pipeline.train.batches import TrainingBatches
 from tritemp.pipeline.train.loop import Trainer
-from tritemp.pipeline.train.run import read_metrics
-from tritemp.pipeline.train.weights import Weights
 
 CPU, MAIN = torch.device("cpu"), os.getpid()
 RECIPE = ["machine.log_every=1", "train.epochs=2"]
@@ -68,7 +68,7 @@ def test_a_fault_in_a_worker_comes_in_its_turn_with_its_traceback():
             next(loaded)
 
 
-@pytest.mark.parametrize("dataset, index", [(TrainingBatches, 3), (SplitChunks, 0)])
+@pytest.mark.parametrize("dataset, index", [(TrainingBatches, 3), (Chunks, 0)])
 def test_a_killed_worker_gets_one_line_and_the_run_resumes_exactly(cache, unbroken, monkeypatch, dataset, index):
     with monkeypatch.context() as patch:
         in_worker_before(patch, dataset, index, lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -90,7 +90,7 @@ def test_a_scan_that_cannot_be_read_keeps_the_steps_before_it(cache, monkeypatch
 
 def test_a_signal_during_validation_leaves_it_due(cache, unbroken, monkeypatch):
     with monkeypatch.context() as patch:
-        in_worker_before(patch, SplitChunks, 0, lambda: os.kill(MAIN, signal.SIGTERM))
+        in_worker_before(patch, Chunks, 0, lambda: os.kill(MAIN, signal.SIGTERM))
         assert tritemp.train(cache, "run", overrides=WITH_WORKER).interrupted
     assert not any("val_macro_f1" in row for row in read_metrics(Path("run")))
     tritemp.train(run="run")

@@ -1,11 +1,15 @@
 import pytest
 import torch
+import transformers
 from networks import SHAPE, SMALL_PAPER, build, loss_and_gradients
-from support import TINY
+from support import TINY, load_config
 
+from tritemp.model.boxes import centre_size
+from tritemp.model.entity_decoder import EntityDecoder
 from tritemp.model.network import TriTempOR
-from tritemp.model.tensors import Moments
-from tritemp.pipeline.config import load_config
+from tritemp.model.resnet import ResNet50
+from tritemp.model.tensors import Clips
+from tritemp.pipeline.runs.pretrained import load_pretrained
 
 
 def test_the_paper_preset_has_the_papers_size_and_recipe():
@@ -38,17 +42,36 @@ def test_every_trainable_parameter_gets_a_gradient(cache, preset, overrides):
 
 def test_a_clip_gives_what_its_windows_give_alone_so_none_sees_the_future(cache):
     objective, batches = build(cache, TINY, "train.clip=4")
-    model, moments = objective.model.eval(), batches[1][0].moments
-    together = model(moments)
+    model, clips = objective.model.eval(), batches[1][0].clips
+    together = model(clips)
     for first in range(4):
-        alone = model(Moments(*(x[:, first : first + 3] for x in moments)))
+        alone = model(Clips(*(x[:, first : first + 3] for x in clips)))
         torch.testing.assert_close(alone.predicates[0], together.predicates[first], atol=1e-4, rtol=1e-4)
 
 
 def test_a_window_ignores_cached_neighbours_from_before_its_first_frame(cache):
     objective, batches = build(cache, TINY)
-    point_temp, moments = objective.model.point_temp.eval(), batches[0][0].moments
-    outside, inside = moments.patches.clone(), moments.patches.clone()
+    point_temp, clips = objective.model.point_temp.eval(), batches[0][0].clips
+    outside, inside = clips.patches.clone(), clips.patches.clone()
     outside[:, 0, 1:], outside[:, 1, 2:], inside[:, 2, 2] = 0, 0, 0
-    assert torch.equal(point_temp(moments), point_temp(moments._replace(patches=outside)))
-    assert not torch.equal(point_temp(moments), point_temp(moments._replace(patches=inside)))
+    assert torch.equal(point_temp(clips), point_temp(clips._replace(patches=outside)))
+    assert not torch.equal(point_temp(clips), point_temp(clips._replace(patches=inside)))
+
+
+@torch.no_grad()
+def test_the_loaded_backbone_and_detector_are_transformers_detr(monkeypatch):
+    """Before the gentle start, and with DETR's own empty queries. Its first 14 are kept, as here."""
+    monkeypatch.setattr("tritemp.pipeline.runs.pretrained._start_gently", lambda *_: None)
+    settings = load_config("paper").model
+    backbone, detector = ResNet50(settings), EntityDecoder(settings, 6).eval()
+    assert load_pretrained(settings, backbone, detector) == {}
+    detector.queries.zero_()
+    detr = transformers.DetrForObjectDetection.from_pretrained(settings.backbone.weights).eval()
+    queries = detr.model.query_position_embeddings
+    queries.weight.data = queries.weight[:14]
+    pictures = torch.randint(256, (1, 6, 8, 3), generator=torch.manual_seed(0), dtype=torch.uint8)
+    pictures = pictures.repeat_interleave(24, 1).repeat_interleave(24, 2)[:, :128]
+    expected = detr(pixel_values=((pictures - backbone.mean) / backbone.std).permute(0, 3, 1, 2))
+    embeddings, found = detector(backbone(pictures))
+    torch.testing.assert_close(embeddings, expected.last_hidden_state, atol=2e-3, rtol=0)
+    torch.testing.assert_close(centre_size(found.boxes[-1]), expected.pred_boxes, atol=1e-4, rtol=0)

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 from support import cli, keep_takes, refusal, take_folder
 
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.writing import lock_folder
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.writing import lock_folder
 
 
 def files_of(folder):

@@ -14,17 +14,19 @@ import pytest
 from PIL import Image
 from support import RIG, cli, contents, edit_json, keep_takes, prepare, refusal, take_folder, write_manifest
 
-from tritemp.pipeline.allowance import allowed_workers
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.errors import Problems
-from tritemp.pipeline.graphs import SceneGraph
-from tritemp.pipeline.prepare.targets import embodied
+from tritemp.pipeline.core.arrays import Cloud
+from tritemp.pipeline.core.errors import Problems
+from tritemp.pipeline.core.graphs import SceneGraph
+from tritemp.pipeline.core.resources import allowed_workers
 from tritemp.pipeline.simulate.writer import write_cloud
-from tritemp.pipeline.sources.clouds import Cloud, CloudFile, read_instance_file
+from tritemp.pipeline.sources.clouds import CloudFile
 from tritemp.pipeline.sources.dataset import open_dataset
-from tritemp.pipeline.sources.identities import with_staff_names
 from tritemp.pipeline.sources.images import photo_from_bytes
-from tritemp.pipeline.sources.poses import read_poses
+from tritemp.pipeline.sources.layouts.four_d_or.identities import with_staff_names
+from tritemp.pipeline.sources.layouts.four_d_or.instances import read_instance_file
+from tritemp.pipeline.sources.layouts.four_d_or.poses import PoseFile
+from tritemp.pipeline.transforms.boxes import poses_with_a_body
 
 POINTS = np.array([[1, 2, 3], [-4, 5.5, 6]], "<f4")
 COLOURS = np.array([[250, 10, 20], [100, 200, 3]], np.uint8)
@@ -178,7 +180,7 @@ def test_labels_that_keep_each_persons_number_get_that_persons_box(own_data, cac
     labels.write_text(json.dumps(content))
     ours, clean = targets_of(own_data), Cache(cache).graphs("train")
     assert ours[1, 12].entities["human_1"] and "human_0" not in ours[1, 12].entities
-    assert all(graph.entities.items() <= clean[scene].entities.items() for scene, graph in ours.items())
+    assert all(graph.entities.items() <= clean[scan_id].entities.items() for scan_id, graph in ours.items())
 
 
 def edit_poses(data, scans, change):
@@ -200,13 +202,17 @@ def test_numbers_in_order_of_arrival_are_recognised_by_the_roles(data):
     staff = {"Bo": ("human_0", "surgeon"), "Cy": ("human_1", "assistant"), "Anna": ("human_2", "nurse")}
     scans, roles = [], {}
     for scan in open_dataset(data, Problems()).takes[1]:
-        there = list(staff)[: 2 + (scan.id.scan > 9)]
+        there = list(staff)[: 2 + (scan.id.number > 9)]
         poses = Path(f"{scan.id}.json")
         poses.write_text(json.dumps({"labels": [{"humanName": name} for name in there]}))
         roles[scan.id] = dict(staff[name] for name in there)
-        scans.append(replace(scan, poses=poses, graph=SceneGraph(dict.fromkeys(roles[scan.id]), ())))
-    assert with_staff_names(scans, roles, "Patient")[12].staff_names == {name: own[0] for name, own in staff.items()}
-    assert with_staff_names(scans, {}, "Patient")[12].staff_names is None, "without roles, it is 4D-OR's pattern"
+        scans.append(
+            replace(scan, poses=PoseFile(poses, "Patient"), graph=SceneGraph(dict.fromkeys(roles[scan.id]), ()))
+        )
+    assert with_staff_names(scans, roles, "Patient")[12].poses.staff_names == {
+        name: own[0] for name, own in staff.items()
+    }
+    assert with_staff_names(scans, {}, "Patient")[12].poses.staff_names is None, "without roles, it is 4D-OR's pattern"
 
 
 def test_a_scan_that_is_labelled_as_empty_stays_labelled_in_the_cache(own_data):
@@ -218,12 +224,12 @@ def test_a_scan_that_is_labelled_as_empty_stays_labelled_in_the_cache(own_data):
 def test_a_pose_has_a_body_until_its_person_is_taken_out_of_the_cloud(data):
     present, ghosts = [], []
     for scan in open_dataset(data, Problems()).scans():
-        poses, points_m = read_poses(scan.poses, "Patient"), scan.cloud.read().points_m
-        instances = read_instance_file(scan.instances)
+        poses, points_m = scan.poses.read(), scan.cloud.read().points_m
+        instances = read_instance_file(scan.instances.path)
         for name in poses:
             own = instances == (9 if name == "Patient" else 10 + int(name[-1]))
-            present.append(name in embodied(poses, points_m))
-            ghosts.append(name in embodied(poses, points_m[~own]))
+            present.append(name in poses_with_a_body(poses, points_m))
+            ghosts.append(name in poses_with_a_body(poses, points_m[~own]))
     assert np.mean(present) > 0.99 and np.mean(ghosts) < 0.03, (np.mean(present), np.mean(ghosts))
 
 
@@ -236,7 +242,7 @@ def test_a_missing_folder_is_one_line(own_data):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_worker_that_runs_out_of_memory_is_one_line(workers):
     script = (
-        "import sys, numpy; from tritemp.pipeline import cluster, errors\n"
+        "import sys, numpy; from tritemp.pipeline.core import cluster, errors\n"
         f"try: list(cluster.run_tasks(numpy.ones, [5 * 10**15] * 40, [1] * 40, 'work', {workers}))\n"
         "except errors.InputError as error: sys.exit(str(error))"
     )
@@ -245,7 +251,7 @@ def test_a_worker_that_runs_out_of_memory_is_one_line(workers):
 
 
 def test_workers_are_counted_by_slurms_memory_for_each_core(monkeypatch):
-    monkeypatch.setattr("tritemp.pipeline.allowance.cpu_count", lambda: 64)
+    monkeypatch.setattr("tritemp.pipeline.core.resources.cpu_count", lambda: 64)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "400")
     assert allowed_workers() == 2

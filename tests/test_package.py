@@ -4,35 +4,31 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
-from support import ROOT, cli
+from support import ROOT, assert_commands_exist, run_examples
 
 import tritemp
-from tritemp.cli import app
 
 DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_the_python_examples_in_the_docs_run(example, data, cache, run, tmp_path):
-    (tmp_path / "demo").mkdir()
-    for name, folder in ("data", data), ("cache", cache), ("run", run):
-        (tmp_path / "demo" / name).symlink_to(folder)
-    exec(example, names := {})
-    assert names["tritemp"] is tritemp
+@pytest.mark.parametrize("page", ["python.md", "extending.md"])
+def test_the_examples_in_the_docs_run(page, data, cache, run, monkeypatch):
+    Path("demo").mkdir()
+    Path("demo/data").symlink_to(data)
+    Path("demo/run").symlink_to(run)
+    shutil.copytree(cache, "demo/cache")
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert run_examples(ROOT / "docs" / page, shell=page == "extending.md") >= 3
 
 
 @pytest.mark.parametrize("page", DOCS, ids=lambda page: page.name)
 def test_the_docs_name_only_files_commands_and_options_that_exist(page):
     text = page.read_text()
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
-    commands = {info.name or info.callback.__name__.replace("_", "-") for info in app.registered_commands}
-    for name, rest in re.findall(r"(?m)(?:^|`)tritemp ([a-z][a-z-]+)([^`\n]*)", text):
-        assert name in commands and set(re.findall(r"--[a-z-]+", rest)) <= set(
-            re.findall(r"--[a-z-]+", cli(name, "--help"))
-        )
+    assert_commands_exist(text)
 
 
 def test_make_passes_an_awkward_path_on_as_one_word():

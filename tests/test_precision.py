@@ -13,17 +13,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import tritemp
-from tritemp.model import backbone, half_precision
+from tritemp.model import half_precision, resnet
 from tritemp.model.point_temp import Point4DConvolution
-from tritemp.model.settings import BackboneSettings
+from tritemp.model.settings import BackboneSettings, ModelSettings
 from tritemp.model.view_temp import SameSizeConv
-from tritemp.pipeline.cache.clips import MomentReader, stack
-from tritemp.pipeline.cache.reader import features_name
-from tritemp.pipeline.compute.hardware import Hardware
-from tritemp.pipeline.predict.saved import SavedModel
-from tritemp.pipeline.predict.splits import predict_split
+from tritemp.pipeline.cache.clips import ScanReader, stack
+from tritemp.pipeline.core.compute.hardware import Hardware
+from tritemp.pipeline.predict.chunks import predict_scans
+from tritemp.pipeline.predict.inference import load_inference
 from tritemp.pipeline.predict.window import Window
-from tritemp.pipeline.train.pretrained import checksum
+from tritemp.pipeline.runs.encoding import features_of
+from tritemp.pipeline.runs.saved import open_cache, open_model
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +77,7 @@ def backbone_gradient(network, pictures, direction, autocast):
 @pytest.fixture
 def small_backbone():
     pictures = torch.randint(256, (1, 48, 48, 3), dtype=torch.uint8)
-    return backbone.Backbone(BackboneSettings(stages=2)), pictures, torch.randn(1, 3, 3, 512)
+    return resnet.ResNet50(ModelSettings(backbone=BackboneSettings(stages=2))), pictures, torch.randn(1, 3, 3, 512)
 
 
 def test_a_backbone_that_learns_on_a_cpu_is_not_rounded(small_backbone):
@@ -96,7 +96,7 @@ def test_a_gpus_float16_backbone_takes_gradients_of_any_size(small_backbone, mon
 def test_a_gpus_first_layer_rounds_only_its_output(small_backbone):
     network, pictures, _ = small_backbone
     normalised = ((pictures - network.mean) / network.std).permute(0, 3, 1, 2)
-    expected = backbone.conv_norm(normalised, network.resnet.conv1, network.resnet.bn1)[0]
+    expected = resnet.conv_norm(normalised, network.resnet.conv1, network.resnet.bn1)[0]
     found = network._first_layer_in_float16(pictures)[0]
     assert distance(found, expected) < 1.05 * distance(expected.half(), expected)
 
@@ -106,7 +106,7 @@ def test_a_bias_added_apart_as_on_a_gpu_gives_the_same_gradient(small_backbone, 
         if name.endswith("bias"):
             values.normal_(std=0.1)
     expected = backbone_gradient(*small_backbone, False)
-    monkeypatch.setattr(backbone, "adds_bias_for_free", lambda _: False)
+    monkeypatch.setattr(resnet, "adds_bias_for_free", lambda _: False)
     assert distance(backbone_gradient(*small_backbone, False), expected) < 1e-3
 
 
@@ -123,7 +123,7 @@ class Types(TorchDispatchMode):
 
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
 def test_float32_reaches_features_validation_prediction_and_the_export(own_cache, data, monkeypatch, precision):
-    monkeypatch.setattr("tritemp.pipeline.compute.hardware.has_bf16", lambda _: True)
+    monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
     with Types() as types:
         cli("train", "--cache", own_cache, "--run", "run", *sets(f"machine.precision={precision}", "train.epochs=1"))
         cli("export", "--run", "run", "--out", "model")
@@ -147,21 +147,16 @@ def test_a_snapshot_with_fused_convolutions_gives_the_backbones_features(small_b
 
 
 def test_a_stream_can_be_asked_for_float32(run):
-    assert tritemp.Predictor(run, RIG, precision="fp32").saved.inference.hardware == Hardware(
-        CPU, bf16=False, exact=True
-    )
+    assert tritemp.Predictor(run, RIG, precision="fp32").inference.hardware == Hardware(CPU, bf16=False, exact=True)
 
 
 def test_a_wide_model_in_bf16_scores_a_stream_and_a_split_alike(run, monkeypatch):
     monkeypatch.setattr("tritemp.pipeline.predict.inference.MIN_BF16_WIDTH", 0)
-    monkeypatch.setattr("tritemp.pipeline.compute.hardware.has_bf16", lambda _: True)
-    saved = SavedModel(run)
-    in_chunks, window = (
-        dict(predict_split(saved.inference, saved.cache, "val", saved.machine)),
-        Window(saved.inference, []),
-    )
-    features = features_name(checksum(saved.inference.model.backbone), exact=False)
-    reader = MomentReader(saved.cache, saved.config.model.views, features)
-    for scene, expected in in_chunks.items():
-        assert np.array_equal(window.push(stack([[reader[scene]]])).scores, expected.scores)
-    assert len(in_chunks) == 20 and saved.inference.one_by_one
+    monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
+    model = open_model(run)
+    inference, cache = load_inference(model), open_cache(model)
+    in_chunks, window = dict(predict_scans(inference, cache, cache.scans("val"), model.machine)), Window(inference, [])
+    reader = ScanReader(cache, model.views, features_of(inference.model.backbone, inference.hardware))
+    for scan, expected in in_chunks.items():
+        assert np.array_equal(window.push(stack([[reader[scan]]])).scores, expected.scores)
+    assert len(in_chunks) == 20 and inference.one_by_one

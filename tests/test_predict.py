@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,9 +10,13 @@ from PIL import Image
 from support import TINY, cli, edit_json, refusal, take_folder
 
 import tritemp
-from tritemp.pipeline.compute.transfer import tensors_in
-from tritemp.pipeline.errors import InputError, Problems
-from tritemp.pipeline.predict.saved import SavedModel
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.core.compute.transfer import tensors_in
+from tritemp.pipeline.core.errors import InputError, Problems
+from tritemp.pipeline.predict.inference import Inference
+from tritemp.pipeline.predict.runner import Runner
+from tritemp.pipeline.report.evaluate import evaluate_run
+from tritemp.pipeline.runs.saved import open_cache, open_model
 from tritemp.pipeline.sources.dataset import open_dataset
 
 
@@ -73,19 +78,20 @@ def test_an_export_predicts_raw_recordings_as_the_run_predicts_its_cache(run, ca
 
 def test_a_stream_equals_batch_prediction_and_encodes_each_frame_once(run, scans):
     predictor, frames = tritemp.Predictor(run, scans[0].cameras), []
-    predictor.saved.inference.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
-    streamed = [push(predictor, scan, time_s=scan.id.scan) for scan in scans]
-    for ours, batch in zip(streamed, SavedModel(run).graphs("test").values(), strict=True):
+    predictor.inference.backbone.register_forward_hook(lambda _, inputs, __: frames.append(len(inputs[0])))
+    streamed = [push(predictor, scan, time_s=scan.id.number) for scan in scans]
+    model = open_model(run)
+    for ours, batch in zip(streamed, evaluate_run(model, open_cache(model)).predicted.values(), strict=True):
         assert ours.relations == batch.relations and ours.scores == pytest.approx(batch.scores, abs=1e-3)
         assert ours.entities["instrument_table"] == pytest.approx(batch.entities["instrument_table"], abs=1e-4)
     assert sum(frames) == 2 * len(scans) and len(predictor._tracker.recent) == 3
     assert {tensor.shape[1] for tensor in tensors_in(predictor._window.past)} == {2}
 
 
-def test_a_gap_in_time_starts_afresh_and_a_refused_moment_changes_nothing(run, scans):
-    def after(*moments):
+def test_a_gap_in_time_starts_afresh_and_a_refused_scan_changes_nothing(run, scans):
+    def after(*times):
         predictor = tritemp.Predictor(run, scans[0].cameras)
-        for index, time_s in moments:
+        for index, time_s in times:
             with pytest.raises(InputError, match="uint8 colours"):
                 predictor.push(scans[0].photos, np.zeros((5, 3)), np.zeros((5, 3)), time_s=99)
             graph = push(predictor, scans[index], time_s=time_s)
@@ -125,3 +131,31 @@ def test_show_draws_a_runs_errors_in_red(run):
     picture = np.asarray(Image.open("scene.png"))
     true, predicted = ((picture[480:, left : left + 640] == (214, 39, 40)).all(axis=2).any() for left in (640, 1280))
     assert predicted and not true
+
+
+def test_scores_do_not_depend_on_where_a_chunk_ends(run, cache, monkeypatch):
+    runner, opened = Runner(open_model(run)), Cache(cache)
+    whole = runner.predict_scans(opened, opened.scans("val"))
+    monkeypatch.setattr("tritemp.pipeline.predict.chunks.CHUNK_SCANS", 3)
+    cut = runner.predict_scans(opened, opened.scans("val"))
+    assert list(cut) == list(whole) and not np.allclose(whole[4, 9].scores, whole[4, 10].scores, atol=1e-2)
+    assert all(np.allclose(cut[scan].scores, whole[scan].scores, atol=1e-3) for scan in whole)
+
+
+def test_show_predicts_its_own_scan_and_no_more_and_later_agrees_with_the_stored_predictions(run, monkeypatch):
+    shutil.copytree(run, "run", ignore=shutil.ignore_patterns("predictions", "report", "decoding*"))
+    before, windows, score_frames = sorted(Path("run").rglob("*")), [], Inference.score_frames
+
+    def counted(*arguments):
+        scores = score_frames(*arguments)
+        windows.append(len(scores.presence))
+        return scores
+
+    monkeypatch.setattr(Inference, "score_frames", counted)
+    command = "show", "--run", "run", "--scene", "2_000009", "--json"
+    assert json.loads(cli(*command))["predicted"]["relations"]
+    assert windows == [1] and sorted(Path("run").rglob("*")) == before
+    Path("run/decoding.json").write_text('{"smoothing": 0.6}')
+    cli("predict", "--run", "run")
+    assert json.loads(cli(*command))["predicted"]["relations"] == read(Path("run/predictions/test"))[0]["2_000009_2"]
+    assert windows == [1, 20]

@@ -18,15 +18,16 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support import TINY, cli, contents, edit_json, free_port, refusal, spawn, take_folder
 
-from tritemp.pipeline.allowance import allowed_workers
 from tritemp.pipeline.cache.blocks import Block, write_block
-from tritemp.pipeline.cache.index import writing
+from tritemp.pipeline.cache.index import lock_cache
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.cluster import connect
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.graphs import SceneId
+from tritemp.pipeline.cache.stages import POINTS
+from tritemp.pipeline.core.cluster import connect
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.resources import allowed_workers
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.prepare.build import build_cache
 from tritemp.pipeline.prepare.job import Job
-from tritemp.pipeline.prepare.stages import prepare
 
 
 def options(data):
@@ -34,7 +35,9 @@ def options(data):
 
 
 def rebuilt(data, cache, *overrides):
-    return sorted(prepare(Job.resolve(cache, data, overrides=overrides), cache, workers=1, trust_geometry=True).built)
+    return sorted(
+        build_cache(Job.resolve(cache, data, overrides=overrides), cache, workers=1, trust_geometry=True).built
+    )
 
 
 def wait_for(condition, process):
@@ -57,7 +60,7 @@ def test_the_stages_one_by_one_give_the_same_cache_as_prepare(data, cache, tmp_p
 def test_the_size_of_blocks_does_not_change_what_they_hold(data, cache, tmp_path):
     cli("extract-points", *options(data), "--set", "prepare.block_scans=20", "--workers", 1)
     for array in "patches", "links", "points_m":
-        assert np.array_equal(*(Cache(c).read("points", array, SceneId(4, 8)) for c in (cache, tmp_path / "cache")))
+        assert np.array_equal(*(Cache(c).read(POINTS, array, ScanId(4, 8)) for c in (cache, tmp_path / "cache")))
 
 
 def test_the_cache_opens_with_plain_zarr(cache):
@@ -164,7 +167,7 @@ def test_local_dask_listens_on_loopback_only():
 
 
 def test_the_number_of_workers_follows_the_jobs_allowance(monkeypatch):
-    monkeypatch.setattr("tritemp.pipeline.allowance.cpu_count", lambda: 64)
+    monkeypatch.setattr("tritemp.pipeline.core.resources.cpu_count", lambda: 64)
     monkeypatch.setattr("distributed.system.memory_limit", lambda: 30 * 2**30)
     assert allowed_workers() == 20
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
@@ -174,7 +177,7 @@ def test_the_number_of_workers_follows_the_jobs_allowance(monkeypatch):
 
 
 def test_a_second_writer_is_turned_away(own_cache):
-    with writing(own_cache):
+    with lock_cache(own_cache):
         process = spawn("prepare", "--cache", own_cache)
         assert "Another tritemp command is writing" in process.communicate()[0] and process.returncode == 1
 
@@ -232,3 +235,15 @@ def test_a_block_returns_what_was_written_or_says_that_it_is_damaged(tmp_path_fa
     shard.write_bytes(content)
     with pytest.raises(InputError, match="damaged"):
         Block(folder, "block").verify()
+
+
+def test_a_cache_holds_what_prepare_used_and_opens_whatever_else_it_remembers(own_cache):
+    attributes = zarr.open_group(own_cache, mode="r").attrs
+    assert "config" not in attributes and attributes["choices"]["preset"] == "demo"
+    assert (
+        "train.epochs" in attributes["choices"]["settings"]
+        and "train.schedule" not in attributes["choices"]["settings"]
+    )
+    edit_json(own_cache / "zarr.json", lambda root: root["attributes"]["choices"]["settings"].update({"train.gone": 1}))
+    assert "No problems" in cli("check", "--cache", own_cache) and "train.gone" in refusal("train")
+    assert "step 1 of" in cli("train", "--config", TINY, "--max-steps", 1)

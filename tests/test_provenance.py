@@ -7,18 +7,29 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from safetensors.torch import load_file, save_file
-from support import TINY, cli, contents, edit_json, keep_takes, prepare, refusal, sets, take_folder, write_manifest
+from support import (
+    TINY,
+    cli,
+    contents,
+    edit_json,
+    keep_takes,
+    load_config,
+    prepare,
+    refusal,
+    sets,
+    take_folder,
+    write_manifest,
+)
 
 import tritemp
-from tritemp.model.backbone import Backbone
 from tritemp.model.entity_decoder import EntityDecoder
-from tritemp.pipeline import provenance
-from tritemp.pipeline.config import load_config
-from tritemp.pipeline.predict import export as exporting
-from tritemp.pipeline.predict.saved import SavedModel
+from tritemp.model.resnet import ResNet50
+from tritemp.pipeline.core import provenance
+from tritemp.pipeline.report.export import export_model
+from tritemp.pipeline.runs.pretrained import load_pretrained
+from tritemp.pipeline.runs.saved import open_cache, open_model
+from tritemp.pipeline.runs.weights import Weights
 from tritemp.pipeline.train import loop
-from tritemp.pipeline.train.pretrained import load_pretrained
-from tritemp.pipeline.train.weights import Weights
 
 BRIEF = sets("train.epochs=1", "train.batch=20")
 WITHOUT_CACHED_PARTS = sets("model.text=none", "model.backbone.frozen=false")
@@ -136,10 +147,10 @@ def test_compare_pools_only_different_seeds_that_came_equally_far(cache):
 
 def test_an_export_is_of_one_version_of_the_weights_while_training_goes_on(cache):
     cli("train", "--cache", cache, "--run", "run", "--max-steps", 1)
-    saved, before = SavedModel(Path("run")), Path("run/last.safetensors").read_bytes()
+    saved, before = open_model(Path("run")), Path("run/last.safetensors").read_bytes()
     expected = tritemp.evaluate(shutil.copytree("run", "still"), out="out")
     cli("train", "--run", "run", "--max-steps", 3)
-    exporting.export(saved, Path("model"))
+    export_model(saved, open_cache(saved), Path("model"))
     assert Path("model/best.safetensors").read_bytes() == before
     assert fit_of("model")["source"] == Weights(Path("model/best.safetensors")).checksum
     assert tritemp.evaluate("model", cache=cache).equals(expected)
@@ -177,7 +188,7 @@ def test_parts_that_start_at_random_say_so_and_learn_at_the_full_rate(cache, cap
 )
 def test_a_detector_that_published_weights_do_not_fit_is_named(prefix, setting, cause):
     settings = load_config("paper", ["model.backbone.stages=2", "model.backbone.weights=w.safetensors", setting]).model
-    backbone = Backbone(settings.backbone)
+    backbone = ResNet50(settings)
     save_file({prefix + name: x.contiguous() for name, x in backbone.resnet.state_dict().items()}, "w.safetensors")
     random_parts = load_pretrained(settings, backbone, EntityDecoder(settings, 6))
     assert cause in random_parts["detector"] and "backbone" not in random_parts

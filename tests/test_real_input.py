@@ -11,7 +11,7 @@ from real_take import write_real_takes
 from safetensors.torch import load_file
 from support import cli, needs_real_files, sets
 
-from tritemp.pipeline.train.run import read_metrics
+from tritemp.pipeline.runs.record import read_metrics
 
 pytestmark = needs_real_files
 
@@ -19,10 +19,10 @@ pytestmark = needs_real_files
 def test_real_files_go_through_prepare_text_the_paper_preset_and_the_report(tmp_path, llava_med, capsys):
     write_real_takes(tmp_path)
     cli("prepare", "--workers", 1)
-    scene = json.loads(cli("show", "--scene", "1_000001", "--json"))
-    assert scene["entities"]["human_1"] == pytest.approx([739.9, 194.7, 882.0, 556.3], abs=0.06)
-    assert scene["entities"]["operating_table"] is None and len(scene["relations"]) == 24
-    assert scene["bounds_m"][1][2] == pytest.approx(3, abs=0.05)
+    scan = json.loads(cli("show", "--scene", "1_000001", "--json"))
+    assert scan["entities"]["human_1"] == pytest.approx([739.9, 194.7, 882.0, 556.3], abs=0.06)
+    assert scan["entities"]["operating_table"] is None and len(scan["relations"]) == 24
+    assert scan["bounds_m"][1][2] == pytest.approx(3, abs=0.05)
     cli("show", "--scene", "1_000001")
     assert Image.open("1_000001.png").size == (1280, 960)
 

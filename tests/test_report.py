@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from support import ROOT, cli, refusal
 
-from tritemp.pipeline.graphs import SceneId
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.simulate.script import write_script
-from tritemp.pipeline.sources.labels import label_record, require_labels
+from tritemp.pipeline.sources.layouts.four_d_or.labels import label_record, require_labels
 
 MANIFEST = load_manifest()
 
@@ -174,19 +174,19 @@ def test_files_that_cannot_be_scored_together_say_why(perfect, labels, data, tmp
 @pytest.mark.parametrize("simulated", [False, True])
 def test_the_papers_table_stands_only_beside_the_whole_real_test_split(tmp_path, simulated):
     cues = {
-        SceneId(t, i): cue
+        ScanId(t, i): cue
         for t in (2, 6)
         for i, cue in enumerate(write_script(MANIFEST.scans[t], np.random.default_rng(t)))
     }
-    records = [label_record(scene, *cue, MANIFEST) for scene, cue in cues.items()]
+    records = [label_record(scan, *cue, MANIFEST) for scan, cue in cues.items()]
     (tmp_path / "labels.json").write_text(json.dumps({"scans": records, "simulated": simulated}))
-    cli(*scoring({str(scene): cue.graph.relations for scene, cue in cues.items()}, "labels.json"))
+    cli(*scoring({str(scan): cue.graph.relations for scan, cue in cues.items()}, "labels.json"))
     assert ("LABRAD-OR" in (tmp_path / "out/report.html").read_text()) != simulated
     assert table().f1["macro_14"] == 1 and set(pd.read_csv("out/per_take.csv")["take"]) == {2, 6}
 
 
 def test_the_published_means_are_those_of_the_published_predicates():
-    published = pd.read_csv(ROOT / "data_manifests" / "published.csv", index_col=0)
+    published = pd.read_csv(ROOT / "data_manifests" / "published" / "4d-or.csv", index_col=0)
     assert published[:14].mean().round(3).tolist() == published.loc["macro_14"].tolist() == [0.733, 0.871, 0.903]
 
 
@@ -206,7 +206,7 @@ def test_users_names_stay_text_in_html_csv_and_latex(perfect, labels, tmp_path):
 
 def test_compare_gives_paired_intervals_for_differences(tmp_path):
     cues, rng = write_script(600, np.random.default_rng(0)), random.Random(0)
-    records = [label_record(SceneId(4, scan), *cue, MANIFEST) for scan, cue in enumerate(cues)]
+    records = [label_record(ScanId(4, scan), *cue, MANIFEST) for scan, cue in enumerate(cues)]
     (tmp_path / "labels.json").write_text(json.dumps({"scans": records}))
     good = {f"4_{scan}": cue.graph.relations * (scan // 60 % 3 > 0) for scan, cue in enumerate(cues)}
     worse = {key: [row for row in rows if rng.random() < 0.9] for key, rows in good.items()}

@@ -10,18 +10,19 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 from support import REAL_LABELS, needs_real_files
 
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.graphs import Relation, SceneGraph, SceneId
-from tritemp.pipeline.manifest import load_manifest
-from tritemp.pipeline.report.assignment import _by_programme
-from tritemp.pipeline.report.matching import by_boxes
-from tritemp.pipeline.report.scores import most_frequent, score
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.scoring.assignment import _by_programme
+from tritemp.pipeline.scoring.matching import by_boxes
+from tritemp.pipeline.scoring.scores import most_frequent, score
 from tritemp.pipeline.simulate.script import WITH_TOOL
-from tritemp.pipeline.sources.labels import require_labels
+from tritemp.pipeline.sources.layouts.four_d_or.labels import require_labels
 
 MANIFEST = load_manifest()
 PREDICATES = list(MANIFEST.predicates)
-SCENE = SceneId(4, 0)
+SCENE = ScanId(4, 0)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,7 @@ def test_the_scorer_agrees_with_scikit_learn_under_random_errors(real, seed):
             true.append(stated.get((s, o), "none"))
             guessed.append(rng.choice(labels) if rng.random() < 0.05 else true[-1])
             triplets += [(record["objects"][s], guessed[-1], record["objects"][o])] * (guessed[-1] != "none")
-        predicted[SceneId(record["take_idx"], int(record["scan"]))] = graph(*triplets)
+        predicted[ScanId(record["take_idx"], int(record["scan"]))] = graph(*triplets)
     ours = score(predicted, real, MANIFEST, "names").table()[["precision", "recall", "f1"]].to_numpy()
     expected = np.transpose(precision_recall_fscore_support(true, guessed, labels=labels)[:3])
     means = [
@@ -90,7 +91,7 @@ def test_true_labels_with_the_people_shuffled_score_one(real, also):
     shuffled = {
         s: renamed(g, dict(zip(people, (f"human_{n}" for n in rng.sample(range(30), 7))))) for s, g in real.items()
     }
-    assert score(shuffled, real, MANIFEST).f1().tolist() == [1.0] * 17
+    assert score(shuffled, real, MANIFEST).f1().column().tolist() == [1.0] * 17
     assert score(shuffled, real, MANIFEST, "names").macro_f1 < 0.3
 
 
@@ -153,18 +154,18 @@ def test_boxes_decide_who_is_who_whatever_the_relations_say():
     predicted = graph("human_0 Sawing Patient", human_0=right, human_1=left, human_2=far, human_3=None)
     assert by_boxes(predicted, true).items() >= {"human_0": "human_1", "human_1": "human_0"}.items()
     default, best = (score({SCENE: predicted}, {SCENE: true}, MANIFEST, rule) for rule in (None, "best"))
-    assert (default.rule, default.f1()[11], best.f1()[11]) == ("boxes", 0, 1)
+    assert (default.rule, default.f1().predicates[11], best.f1().predicates[11]) == ("boxes", 0, 1)
     with pytest.raises(InputError, match="both sides"):
         score({SCENE: renamed(predicted, {})}, {SCENE: true}, MANIFEST, "boxes")
 
 
 def test_an_interval_is_wide_when_the_errors_come_in_one_stretch():
     true = {
-        SceneId(4, scan): graph(f"human_0 {'Sawing' if scan % 30 < 25 else 'CloseTo'} Patient") for scan in range(300)
+        ScanId(4, scan): graph(f"human_0 {'Sawing' if scan % 30 < 25 else 'CloseTo'} Patient") for scan in range(300)
     }
     widths = []
     for wrong in range(0, 300, 5), range(60):
-        row = score({s: g for s, g in true.items() if s.scan not in wrong}, true, MANIFEST).table().iloc[11]
+        row = score({s: g for s, g in true.items() if s.number not in wrong}, true, MANIFEST).table().iloc[11]
         assert row.f1_low <= row.f1 + 1e-12 and row.f1 <= row.f1_high + 1e-12 and row.recall == 0.8
         widths.append(row.f1_high - row.f1_low)
     assert widths[0] < 0.01 and widths[1] > 0.2
@@ -173,8 +174,8 @@ def test_an_interval_is_wide_when_the_errors_come_in_one_stretch():
 @pytest.mark.parametrize(("events", "shown"), [(2, False), (4, False), (12, True)])
 def test_too_few_events_get_no_interval(events, shown):
     sawing, close = graph("human_0 Sawing Patient"), graph("human_0 CloseTo Patient")
-    true = {SceneId(4, scan): sawing if scan % 30 < 10 else close for scan in range(30 * events)}
-    table = score({s: g for s, g in true.items() if s.scan % 30 > 1}, true, MANIFEST).table().set_index("predicate")
+    true = {ScanId(4, scan): sawing if scan % 30 < 10 else close for scan in range(30 * events)}
+    table = score({s: g for s, g in true.items() if s.number % 30 > 1}, true, MANIFEST).table().set_index("predicate")
     assert table.events["Sawing"] == events
     assert table.loc[["Sawing", "macro_14"], ["f1_low", "f1_high"]].notna().to_numpy().tolist() == [[shown] * 2] * 2
 
@@ -190,7 +191,7 @@ def test_a_perfect_prediction_is_perfect_whoever_lacks_a_true_box(true, boxed, o
 
 
 def test_a_scan_without_labels_does_not_end_an_event():
-    true = {SceneId(4, scan): graph("human_0 Sawing Patient") for scan in range(0, 600, 2)}
+    true = {ScanId(4, scan): graph("human_0 Sawing Patient") for scan in range(0, 600, 2)}
     assert score(true, true, MANIFEST).events()[11] == 1
 
 
@@ -199,7 +200,7 @@ def test_spare_people_are_no_free_guesses_for_someone_without_a_true_box():
     true = graph("human_1 Sawing Patient", human_0=box)
     predicted = graph("human_1 Sawing Patient", "human_2 Drilling Patient", human_0=box)
     scores = score({SCENE: predicted}, {SCENE: true}, MANIFEST, "boxes")
-    assert scores.f1()[11] == 1 and scores.confusion[0, -1, PREDICATES.index("Drilling")] == 1
+    assert scores.f1().predicates[11] == 1 and scores.confusion[0, -1, PREDICATES.index("Drilling")] == 1
 
 
 @given(st.integers(0, 2**32 - 1))
@@ -225,5 +226,5 @@ def test_a_crowd_is_matched_against_eight_people_in_pairs(people):
 
 def test_the_baseline_gives_each_pair_its_most_frequent_label():
     sawing, close = graph("human_0 Sawing Patient"), graph("human_0 CloseTo Patient", "Patient CloseTo human_0")
-    training = {SceneId(1, scan): g for scan, g in enumerate([sawing, sawing, close])}
+    training = {ScanId(1, scan): g for scan, g in enumerate([sawing, sawing, close])}
     assert most_frequent(training, {SCENE: close})[SCENE].relations == sawing.relations

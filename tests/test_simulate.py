@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from support import REAL_LABELS, cli, needs_real_files, refusal
 
-from tritemp.pipeline.graphs import Relation, SceneGraph
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.manifest import load_manifest
 from tritemp.pipeline.simulate.acting import Actor
 from tritemp.pipeline.simulate.performance import perform
 from tritemp.pipeline.simulate.rendering import Shot
 from tritemp.pipeline.simulate.room import Room, knee
 from tritemp.pipeline.simulate.script import Cue, write_script
-from tritemp.pipeline.sources.labels import require_labels
+from tritemp.pipeline.sources.layouts.four_d_or.labels import require_labels
 
 MANIFEST = load_manifest()
 SCRIPT = write_script(160, np.random.default_rng(0))

@@ -8,19 +8,18 @@ import numpy as np
 import open3d
 import pytest
 from PIL import Image
-from support import ROOT, TINY, cli, contents, edit_json, prepare, refusal, take_folder
+from support import ROOT, TINY, cli, contents, edit_json, load_config, prepare, refusal, take_folder
 
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.config import load_config
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.graphs import SceneId
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.simulate.writer import write_cloud
-from tritemp.pipeline.sources import layouts
-from tritemp.pipeline.sources.clouds import CloudFile, read_instance_file
+from tritemp.pipeline.sources.clouds import CloudFile
 from tritemp.pipeline.sources.images import inspect_photo
+from tritemp.pipeline.sources.layouts.four_d_or.instances import read_instance_file
+from tritemp.pipeline.sources.layouts.four_d_or.poses import read_poses
 from tritemp.pipeline.sources.layouts.processed import _labelled_takes
-from tritemp.pipeline.sources.poses import read_poses
 
 MANIFEST_TEXT = (ROOT / "data_manifests" / "4d-or.toml").read_text()
 
@@ -175,9 +174,9 @@ def test_own_rgbd_recordings_with_their_own_cameras_splits_and_words(tmp_path, c
     views = "--set", "prepare.views=[5, 2]"
     cli(*prepare("own", *views, "--set", "model.views=[5, 2]"))
     assert "Warning" not in caplog.text
-    scene = json.loads(cli("show", "--scene", "2_000005", "--json"))
-    assert abs(scene["bounds_m"][0][1]) < 0.05 and 1.5 < scene["bounds_m"][1][1] < 2.6
-    assert scene["entities"]["Patient"] and "Gripping" in str(Cache(tmp_path / "cache").graphs("train"))
+    scan = json.loads(cli("show", "--scene", "2_000005", "--json"))
+    assert abs(scan["bounds_m"][0][1]) < 0.05 and 1.5 < scan["bounds_m"][1][1] < 2.6
+    assert scan["entities"]["Patient"] and "Gripping" in str(Cache(tmp_path / "cache").graphs("train"))
     options = "--set", "model.text=none", "--set", "model.backbone.frozen=false"
     assert "step 1 of" in cli("train", "--max-steps", 1, *options)
     depth = sorted(tmp_path.glob("own/*/depthimage/*.tiff"))[3]
@@ -195,14 +194,16 @@ def processed(tmp_path, data, cache):
     relations, image = {"rel_categories": predicates}, 0
     for split, takes in ("train", (1, 1)), ("val", (4,)), ("test", (2,)):
         coco = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for i, n in enumerate(names)]}
-        for scene in (SceneId(take, scan) for take in takes for scan in range(20)):
-            image, folder = image + 1, take_folder(data, scene.take)
+        for scan_id in (ScanId(take, scan) for take in takes for scan in range(20)):
+            image, folder = image + 1, take_folder(data, scan_id.take)
             for view, suffix in (1, ""), (6, "_view6"):
-                to = f"infer/images_infer/{scene}_cam_{view}.jpg" if split == "test" else f"images/{image}{suffix}.jpg"
-                shutil.copy(sorted(folder.glob(f"colorimage/camera0{view}*"))[scene.scan], root / to)
-            to = f"infer/points_infer/{scene}.pcd" if split == "test" else f"points/{image}.pcd"
-            shutil.copy(folder / "pcds" / f"{scene.scan:06d}.pcd", root / to)
-            graph = graphs[scene]
+                to = (
+                    f"infer/images_infer/{scan_id}_cam_{view}.jpg" if split == "test" else f"images/{image}{suffix}.jpg"
+                )
+                shutil.copy(sorted(folder.glob(f"colorimage/camera0{view}*"))[scan_id.number], root / to)
+            to = f"infer/points_infer/{scan_id}.pcd" if split == "test" else f"points/{image}.pcd"
+            shutil.copy(folder / "pcds" / f"{scan_id.number:06d}.pcd", root / to)
+            graph = graphs[scan_id]
             listed = [n for n in graph.entities if n != "instrument" or n in {r.object for r in graph.relations}]
             coco["images"].append({"id": image})
             for name in listed:
@@ -224,8 +225,8 @@ def test_the_authors_processed_set_gives_the_same_takes_with_its_own_boxes(proce
     ours, clean = Cache(tmp_path / "cache"), Cache(cache)
     assert ours.index.takes == {1: 20, 2: 20, 4: 20, 10: 20} and not ours.graphs("test")
     assert ours.graphs("val") == clean.graphs("val")
-    assert np.array_equal(ours.frame(SceneId(2, 13), 6), clean.frame(SceneId(2, 13), 6))
-    assert np.array_equal(ours.cloud(SceneId(10, 3))[0], clean.cloud(SceneId(1, 3))[0])
+    assert np.array_equal(ours.frame(ScanId(2, 13), 6), clean.frame(ScanId(2, 13), 6))
+    assert np.array_equal(ours.cloud(ScanId(10, 3))[0], clean.cloud(ScanId(1, 3))[0])
 
 
 def test_wrong_take_boundaries_in_the_processed_set_are_caught(processed):
@@ -241,18 +242,6 @@ def test_id_716_of_the_full_processed_set_is_scan_32_of_take_1(tmp_path):
     coco = {"images": [{"id": image} for image in range(1, 4025)], "annotations": [], "categories": []}
     (tmp_path / "train.json").write_text(json.dumps(coco))
     assert _labelled_takes(tmp_path, "train", load_manifest())[1][32].photos[1].name == "716.jpg"
-
-
-def test_another_source_is_one_new_file(tmp_path, data, monkeypatch):
-    (tmp_path / "plugin").mkdir()
-    (tmp_path / "plugin" / "pointer.py").write_text(
-        "from pathlib import Path\nfrom . import download\nLOOKS_LIKE = 'a pointer'\n"
-        "def recognise(root): return (root / 'pointer').exists()\n"
-        "def read(root, *rest): return download.read(Path((root / 'pointer').read_text()), *rest)\n"
-    )
-    (tmp_path / "pointer").write_text(str(data))
-    monkeypatch.setattr(layouts, "__path__", [*layouts.__path__, str(tmp_path / "plugin")])
-    assert "60 scans" in cli("extract-frames", *prepare(tmp_path)[1:])
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):

@@ -1,4 +1,4 @@
-"""`Predictor.push` reads a moment rightly, or says why it cannot."""
+"""`Predictor.push` reads a pushed rightly, or says why it cannot."""
 
 from io import BytesIO
 
@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tritemp
-from tritemp.pipeline.errors import InputError, Problems
+from tritemp.pipeline.core.errors import InputError, Problems
 from tritemp.pipeline.sources.dataset import open_dataset
 
 
@@ -28,14 +28,14 @@ def predictor(loaded):
 
 
 @pytest.fixture
-def moment(scan):
+def pushed(scan):
     points_m, colours = scan.cloud.read()
     photos = {view: np.asarray(Image.open(path)) for view, path in scan.photos.items()}
     return {"photos": photos, "points_m": points_m, "colours": colours}
 
 
 def each(change):
-    return lambda moment: {"photos": {view: change(photo) for view, photo in moment["photos"].items()}}
+    return lambda pushed: {"photos": {view: change(photo) for view, photo in pushed["photos"].items()}}
 
 
 def encoded(rgb, form="JPEG", orientation=1):
@@ -71,9 +71,9 @@ def encoded(rgb, form="JPEG", orientation=1):
         (lambda _: {"time_s": np.timedelta64(3, "s")}, "seconds"),
     ],
 )
-def test_a_moment_that_would_be_misread_is_refused(predictor, moment, fault, cause):
+def test_a_scan_that_would_be_misread_is_refused(predictor, pushed, fault, cause):
     with pytest.raises(InputError, match=cause):
-        predictor.push(**moment | fault(moment))
+        predictor.push(**pushed | fault(pushed))
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,10 @@ def test_a_moment_that_would_be_misread_is_refused(predictor, moment, fault, cau
         lambda rgb: Image.open(BytesIO(encoded(np.rot90(rgb, 2), "PNG", 3))),
     ],
 )
-def test_every_form_of_a_photo_gives_the_same_graph(predictor, moment, form):
-    expected = predictor.push(**moment)
+def test_every_form_of_a_photo_gives_the_same_graph(predictor, pushed, form):
+    expected = predictor.push(**pushed)
     predictor.reset()
-    assert predictor.push(**moment | each(form)(moment)) == expected
+    assert predictor.push(**pushed | each(form)(pushed)) == expected
 
 
 @pytest.mark.parametrize(
@@ -101,12 +101,12 @@ def test_every_form_of_a_photo_gives_the_same_graph(predictor, moment, form):
         ([0, 3, 6, 9], "too far apart"),
     ],
 )
-def test_moments_at_another_rate_are_refused_until_the_rate_is_right(predictor, moment, times_s, cause):
+def test_scans_at_another_rate_are_refused_until_the_rate_is_right(predictor, pushed, times_s, cause):
     for time_s in times_s[:-1]:
-        predictor.push(**moment, time_s=time_s)
+        predictor.push(**pushed, time_s=time_s)
     with pytest.raises(InputError, match=cause):
-        predictor.push(**moment, time_s=times_s[-1])
-    assert predictor.push(**moment, time_s=-1).entities
+        predictor.push(**pushed, time_s=times_s[-1])
+    assert predictor.push(**pushed, time_s=-1).entities
 
 
 @pytest.mark.parametrize("cameras", [None, {1: {"value0": {}}, 6: {}}, ["camera01.json"]])

@@ -13,9 +13,9 @@ from support import cli, refusal
 
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.text import LLAVA_MED, prompts, read_embeddings, text_models, with_article
-from tritemp.pipeline.compute.hardware import Hardware
-from tritemp.pipeline.errors import InputError
-from tritemp.pipeline.manifest import load_manifest
+from tritemp.pipeline.core.compute.hardware import Hardware
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.manifest import load_manifest
 from tritemp.pipeline.prepare import language_model
 from tritemp.pipeline.prepare.language_model import LanguageModel
 

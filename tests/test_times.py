@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from support import cli, edit_json, keep_takes, prepare, refusal, take_folder, write_manifest
 
 import tritemp
-from tritemp.pipeline.graphs import SceneId
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.core.timing import Timeline, seconds_from_start
 from tritemp.pipeline.predict.pace import Pace
-from tritemp.pipeline.timing import Timeline, seconds_from_start
 
 LIST = "timestamp_to_pcd_and_frames_list.json"
 
@@ -79,7 +79,7 @@ def test_nothing_looks_back_across_a_hole_and_events_keep_true_time(run, own_dat
         assert log[log.start_s < 611].end_s.max() == 11 and log.end_s.max() == 620
         assert (log[log.start_s >= 611].start_s - 611).tolist() == alone.start_s.tolist()
     dataset = tritemp.SceneDataset("cache", "test")
-    first, _, last = dataset[dataset.scenes.index(SceneId(2, 11))].moments.anchors_m
+    first, _, last = dataset[dataset.scans.index(ScanId(2, 11))].clip.anchors_m
     assert (first == last).all()
 
 

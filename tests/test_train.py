@@ -6,20 +6,27 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import chain
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
 import torchvision
+from networks import build
 from safetensors.torch import load_file, save_file
 from support import TINY, assert_same_run, cli, edit_json, free_port, refusal, sets, spawn
 from torch import nn
 
 import tritemp
+from tritemp.pipeline.cache.clips import ScanReader
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.runs.record import read_metrics
+from tritemp.pipeline.runs.weights import Weights
 from tritemp.pipeline.train.loop import Trainer
-from tritemp.pipeline.train.run import read_metrics
 from tritemp.pipeline.train.step import Objective
-from tritemp.pipeline.train.weights import Weights
+from tritemp.pipeline.train.stopping import StopRequest
+from tritemp.pipeline.train.validation import Validation
 
 # With a trainable backbone, so that augmentation takes part.
 RECIPE = sets("model.backbone.frozen=false", "machine.log_every=1", "train.epochs=2", "machine.checkpoint_minutes=0")
@@ -57,9 +64,7 @@ def test_stopping_at_max_steps_and_resuming_changes_nothing(cache, unbroken, tmp
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_run_stopped_by_a_signal_in_the_middle_of_a_save_resumes_bit_for_bit(cache, unbroken, tmp_path, stop):
     run, words = tmp_path / "run", train(cache, "run", *RECIPE)
-    # A local Dask cluster in an earlier test leaves these at 1, and sums round differently on other threads.
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
-    process = spawn(*words, *sets("machine.loader_workers=1"), start_new_session=True, env=os.environ | threads)
+    process = spawn(*words, *sets("machine.loader_workers=1"), start_new_session=True)
     while not ((run / "checkpoint.safetensors").exists() and list(run.glob(".partial-*checkpoint*"))):
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.001)
@@ -84,14 +89,15 @@ def test_a_second_ctrl_c_does_not_wait_for_the_step(cache, tmp_path, monkeypatch
     assert (tmp_path / "first").exists()
 
 
-def test_two_processes_and_accumulation_take_the_update_of_one_process(cache, tmp_path):
-    cli(*train(cache, "one", *PLAIN))
-    cli(*train(cache, "parts", *PLAIN, *sets("train.accumulate=2")))
+def test_two_processes_and_accumulation_take_the_update_of_one_process_and_share_the_validation(cache, run, tmp_path):
+    recipe = *PLAIN, "--init-from", run
+    cli(*train(cache, "one", *recipe))
+    cli(*train(cache, "parts", *recipe, *sets("train.accumulate=2")))
     port = free_port()
     launch = (
         f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m -- tritemp".split()
     )
-    words = map(str, train(cache, "two", *PLAIN, *sets("train.accumulate=2")))
+    words = map(str, train(cache, "two", *recipe, *sets("train.accumulate=2")))
     env = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
     done = subprocess.run([sys.executable, "-m", *launch, *words], capture_output=True, text=True, env=env, timeout=300)
     assert done.returncode == 0, done.stderr
@@ -102,7 +108,23 @@ def test_two_processes_and_accumulation_take_the_update_of_one_process(cache, tm
             [row["loss"] for row in read_metrics(tmp_path / "one")], rel=1e-4
         )
         assert metrics[-1]["val_scans"] == 20
+        assert (
+            0.1
+            < metrics[-1]["val_macro_f1"]
+            == pytest.approx(read_metrics(tmp_path / "one")[-1]["val_macro_f1"], abs=1e-3)
+        )
         torch.testing.assert_close(load_file(run / "checkpoint.safetensors"), expected, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("processes", [2, 3])
+def test_every_process_has_a_share_of_the_validation(cache, processes):
+    shares, reader = [], ScanReader(Cache(cache), (1, 6))
+    objective, batches = build(cache, TINY)
+    for index in range(processes):
+        accelerator = SimpleNamespace(is_main_process=not index, process_index=index, num_processes=processes)
+        validation = Validation(objective.model, objective.hardware, reader, batches.config, accelerator, StopRequest())
+        shares.append([scan for chunk in validation.share for scan in validation.chunks.scans[chunk]])
+    assert all(shares) and sorted(chain(*shares)) == reader.cache.scans("val")
 
 
 def test_a_finished_run_is_left_as_it_is_and_a_changed_config_is_refused(cache, unbroken):

@@ -13,14 +13,14 @@ from torch._inductor import config as inductor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritemp
-from tritemp.model import backbone, fusion
+from tritemp.model import fusion, resnet
 from tritemp.model.view_temp import ViewTemp
-from tritemp.pipeline.cache.clips import MomentReader
+from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.compute.hardware import Hardware
-from tritemp.pipeline.compute.transfer import Download
-from tritemp.pipeline.compute.tuning import Path, paths_to_try
-from tritemp.pipeline.graphs import SceneId
+from tritemp.pipeline.core.compute.hardware import Hardware
+from tritemp.pipeline.core.compute.transfer import Download
+from tritemp.pipeline.core.compute.tuning import ExecutionPath, paths_to_try
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.train.loop import Trainer
 from tritemp.pipeline.train.step import Step
 from tritemp.pipeline.train.validation import Validation
@@ -46,7 +46,7 @@ def plain(tmp_path_factory, cache):
 @pytest.fixture
 def replaying(monkeypatch):
     replay_on_the_cpu(monkeypatch)
-    for module in "compute.tuning", "predict.stream":
+    for module in "core.compute.tuning", "predict.stream":
         monkeypatch.setattr(f"tritemp.pipeline.{module}.MIN_CALLS_TO_REPLAY", 1)
 
 
@@ -63,7 +63,7 @@ def fresh_compiler():
 def warnings(monkeypatch):
     """What the user is told about a path that failed."""
     lines = []
-    monkeypatch.setattr("tritemp.pipeline.compute.tuning.warn", lines.append)
+    monkeypatch.setattr("tritemp.pipeline.core.compute.tuning.warn", lines.append)
     return lines
 
 
@@ -85,17 +85,19 @@ def miscompile(monkeypatch):
 
 def test_auto_takes_a_path_only_on_a_gpu_and_only_for_work_that_repays_it():
     gpu, cpu = Hardware(torch.device("cuda"), True), Hardware(CPU, True)
-    both = [Path.COMPILED_AND_REPLAYED, Path.REPLAYED]
+    both = [ExecutionPath.COMPILED_AND_REPLAYED, ExecutionPath.REPLAYED]
     assert paths_to_try("auto", gpu, 60_000, 720_000) == paths_to_try(True, gpu, 1, 12) == both
-    assert paths_to_try("auto", gpu, 500, 6_000) == [Path.REPLAYED]
+    assert paths_to_try("auto", gpu, 500, 6_000) == [ExecutionPath.REPLAYED]
     assert paths_to_try("auto", gpu, 20, 240) == paths_to_try(False, gpu, 60_000, 720_000) == []
-    assert paths_to_try("auto", cpu, 60_000, 720_000) == [] and paths_to_try(True, cpu, 1, 12) == [Path.COMPILED]
+    assert paths_to_try("auto", cpu, 60_000, 720_000) == [] and paths_to_try(True, cpu, 1, 12) == [
+        ExecutionPath.COMPILED
+    ]
 
 
 def test_a_compiled_run_takes_the_plain_runs_steps_and_compiles_once_for_all_sizes(cache, plain, capsys):
     train(cache, "run", "machine.compile=true", steps=1)
     assert "Precision: fp32. Path: compiled, within 0.00% of the plain path." in capsys.readouterr().err
-    assert len({build(cache, TINY, *RECIPE)[1][step][0].moments.views.shape for step in range(1, STEPS)}) == 2
+    assert len({build(cache, TINY, *RECIPE)[1][step][0].clips.views.shape for step in range(1, STEPS)}) == 2
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_same(train(cache, "run", "machine.compile=true"), plain)
     assert "Path: compiled" in capsys.readouterr().err
@@ -106,7 +108,7 @@ def test_a_compiled_kernel_rounds_as_cudnns_bias_and_the_plain_additions_do():
     y, shortcut = (torch.randn(3, 5, 7, 256).bfloat16().movedim(-1, 1) for _ in range(2))
     bias = torch.randn(256).bfloat16()
     with fusion.fused():
-        compiled = backbone.rectify(y.clone(), bias, shortcut)
+        compiled = resnet.rectify(y.clone(), bias, shortcut)
     assert torch.equal(compiled, (y + bias[:, None, None] + shortcut).relu())
 
 
@@ -215,10 +217,10 @@ def test_recordings_give_way_if_validation_needs_their_memory(cache, replaying, 
 
 def test_a_replayed_stream_gives_the_plain_scores_across_a_reset(cache, run, replaying):
     replayed, plain = tritemp.Predictor(run, RIG, scans=1), tritemp.Predictor(run, RIG, compile=False)
-    reader, before = MomentReader(Cache(cache), (1, 6)), Graph.replays
+    reader, before = ScanReader(Cache(cache), (1, 6)), Graph.replays
     for scans in range(4), range(9, 12):
-        for moment in (reader[SceneId(4, scan)].decoded() for scan in scans):
-            torch.testing.assert_close(replayed.score(moment), plain.score(moment), equal_nan=True, rtol=0, atol=0)
+        for arrays in (reader[ScanId(4, scan)] for scan in scans):
+            torch.testing.assert_close(replayed.score(arrays), plain.score(arrays), equal_nan=True, rtol=0, atol=0)
         replayed.reset()
         plain.reset()
     assert Graph.replays - before == 1 + 3 + 2
@@ -227,8 +229,8 @@ def test_a_replayed_stream_gives_the_plain_scores_across_a_reset(cache, run, rep
 def test_the_papers_step_can_be_recorded(cache, replaying):
     objective, batches = build(cache, "paper", *SMALL_PAPER, "train.batch=1")
     step = Step(objective)
-    step.tune([Path.REPLAYED], [batches.example(64)])
-    assert step.tuned.path is Path.REPLAYED
+    step.tune([ExecutionPath.REPLAYED], [batches.example(64)])
+    assert step.tuned.path is ExecutionPath.REPLAYED
 
 
 def test_the_host_waits_for_a_step_only_once_the_next_is_queued(cache, monkeypatch):

@@ -15,9 +15,10 @@ import zarr
 from pydantic import BaseModel
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from ..errors import InputError, command
-from ..files import PARTIAL, write_json
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.errors import InputError, command
+from ..core.files import PARTIAL, write_json
+from .stages import Stage
 
 METADATA = "zarr.json"
 Columns = Mapping[str, Sequence[Array]]
@@ -64,7 +65,8 @@ def _write_array(path: Path, rows: Sequence[Array]) -> Array:
 
 
 def write_block(path: Path, columns: Columns, fingerprint: str, notes: Mapping[str, Any] | None = None) -> None:
-    partial, content = path.with_name(f"{PARTIAL}{uuid4().hex}"), hashlib.sha256()
+    partial = path.with_name(f"{PARTIAL}{uuid4().hex}")
+    content = hashlib.sha256()
     try:
         for name, rows in sorted(columns.items()):
             content.update(_write_array(partial / name, rows).data)
@@ -93,7 +95,9 @@ def discard(path: Path) -> None:
 
 class Block:
     def __init__(self, cache: Path, name: str) -> None:
-        self.cache, self.path = cache, cache / name
+        """`name` is its path within the cache."""
+        self.cache = cache
+        self.path = cache / name
         self._arrays: dict[str, Any] = {}
 
     @cached_property
@@ -151,3 +155,7 @@ class Block:
             content.update(np.ascontiguousarray(self.table(name)).data)
         if content.hexdigest()[:16] != self.record.content:
             raise self._damaged("its values are not those that were written")
+
+
+def block_in(cache: Path, stage: Stage, name: str) -> Block:
+    return Block(cache, f"{stage.folder}/{name}")

@@ -1,59 +1,89 @@
 """The cache's description of itself: its format, its settings and the blocks that belong to it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from ..config import Config
-from ..errors import InputError, command
-from ..files import PARTIAL, reading, require_format
-from ..graphs import SceneId
-from ..manifest import Manifest
-from ..migrations import upgrade_settings
-from ..writing import lock_folder
+from ..core.choices import Choices
+from ..core.config import Config, PrepareSettings, override
+from ..core.errors import InputError, command
+from ..core.files import PARTIAL, reading, require_format
+from ..core.manifest import Manifest
+from ..core.migrations import upgrade_settings
+from ..core.takes import ScanId, Take
+from ..core.writing import lock_folder
 from .blocks import METADATA, read_group, write_group
+from .stages import POINTS, PREPARED_KINDS, Kind, Stage, for_views
 
 FORMAT = 2
-FRAMES, POINTS, PROJECTIONS, TARGETS, FEATURES, TEXT = "frames", "points", "projections", "targets", "features", "text"
 
 Plan = dict[str, dict[str, str]]
-"""Stage, then block, to the fingerprint that the block must have. A block is named after its first scan."""
-
-
-def of_view(stage: str, view: int) -> str:
-    return f"{stage}_{view}"
+"""By a stage's folder and a block, the fingerprint that it must have. A block is named after its first scan."""
 
 
 class Index(BaseModel):
     format: int = FORMAT
-    config: Config
+    prepare: PrepareSettings
+    """Those that made the blocks."""
+    choices: Choices = Choices()
+    """What else the user asked for, which later commands go on from."""
     manifest: Manifest
     data: Path
     labels: Path | None
     manifest_file: Path | None
     read_from: list[Path] = []
     """The label files and the manifest that were used, whether named or found."""
-    times_s: dict[int, list[float]] = {}
-    code_versions: dict[str, int] = dict.fromkeys((FRAMES, POINTS, PROJECTIONS, TARGETS), 1)
-    takes: dict[int, int]
+    times_s: dict[Take, list[float]] = {}
+    code_versions: dict[str, int] = dict.fromkeys(PREPARED_KINDS, 1)
+    takes: dict[Take, int]
     """The number of scans in each."""
-    source_px: dict[int, dict[int, tuple[int, int]]]
-    """The calibrated size of the photos, by take and view."""
+    source_px: dict[Take, dict[int, tuple[int, int]]]
+    """The width and height of the photos, by take and view."""
     plan: Plan
     latest_text: str | None = None
 
-    def block_of(self, scene: SceneId) -> tuple[str, int]:
-        """The name of the block that holds a scan, and the scan's row in it."""
-        row = scene.scan % self.config.prepare.block_scans
-        return str(SceneId(scene.take, scene.scan - row)), row
+    @property
+    def has_points(self) -> bool:
+        return POINTS.folder in self.plan
 
-    def scenes_of(self, block: str) -> list[SceneId]:
-        take, first = SceneId.parse(block)
-        last = min(first + self.config.prepare.block_scans, self.takes[take])
-        return [SceneId(take, scan) for scan in range(first, last)]
+    def input_stages(self, views: Sequence[int]) -> list[Stage]:
+        """Those that a model of these views is shown."""
+        points = [POINTS, *for_views(Kind.PROJECTIONS, views)] if self.has_points else []
+        return [*for_views(Kind.FRAMES, views), *points]
+
+    def training_stages(self, views: Sequence[int]) -> list[Stage]:
+        return [*self.input_stages(views), Stage(Kind.TARGETS, views[0])]
+
+    def stages(self) -> list[Stage]:
+        """All that `prepare` makes."""
+        return [*self.input_stages(self.prepare.views), *for_views(Kind.TARGETS, self.prepare.views)]
+
+    def block_of(self, scan: ScanId) -> tuple[str, int]:
+        """The name of the block that holds a scan, and the scan's row in it."""
+        row = scan.number % self.prepare.block_scans
+        return str(ScanId(scan.take, scan.number - row)), row
+
+    def scans_of(self, block: str) -> list[ScanId]:
+        take, first = ScanId.parse(block)
+        last = min(first + self.prepare.block_scans, self.takes[take])
+        return [ScanId(take, scan) for scan in range(first, last)]
+
+
+def _upgraded(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held every setting in `config`. They all count as the user's choices."""
+    choices = attributes.get("choices", {})
+    stored = attributes.get("config") or {"prepare": attributes["prepare"]} | choices.get("settings", {})
+    settings = upgrade_settings(stored, attributes["format"])
+    prepared = {key: value for key, value in settings.items() if key.startswith("prepare.")}
+    return attributes | {
+        "format": FORMAT,
+        "prepare": override(Config(), prepared, "The cache's settings").prepare,
+        "choices": choices | {"settings": {key: value for key, value in settings.items() if key not in prepared}},
+    }
 
 
 def has_index(cache: Path) -> bool:
@@ -66,22 +96,20 @@ def read_index(cache: Path) -> Index:
     with reading(cache / METADATA, "cache index (remove this file and prepare again; the blocks are kept)"):
         attributes = read_group(cache)
         require_format(attributes["format"], FORMAT, cache)
-        if attributes["format"] == 1:
-            upgrade_settings(attributes["config"])
-        return Index.model_validate(attributes | {"format": FORMAT})
+        return Index.model_validate(_upgraded(attributes))
 
 
 def write_index(cache: Path, index: Index) -> None:
     write_group(cache, index.model_dump(mode="json"))
 
 
-def add_stage(cache: Path, stage: str) -> None:
-    if not (cache / stage / METADATA).exists():
-        write_group(cache / stage, {})
+def add_stage(cache: Path, stage: Stage) -> None:
+    if not (cache / stage.folder / METADATA).exists():
+        write_group(cache / stage.folder, {})
 
 
 @contextmanager
-def writing(cache: Path) -> Iterator[None]:
+def lock_cache(cache: Path) -> Iterator[None]:
     """Locks the cache against other writers, and clears away what a killed one left."""
     with lock_folder(cache, "cache"):
         for leftover in cache.glob(f"*/{PARTIAL}*/"):

@@ -25,10 +25,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from ..allowance import allowed_cpus, reuse_freed_memory
-from ..compute.transfer import map_tensors, tensors_in
-from ..config import MachineSettings
-from ..errors import InputError
+from ..core.compute.transfer import map_tensors, tensors_in
+from ..core.config import MachineSettings
+from ..core.errors import InputError
+from ..core.resources import allowed_cpus, reuse_freed_memory
 
 Item = TypeVar("Item")
 MAX_AUTO_WORKERS = 12
@@ -36,12 +36,12 @@ COPIES_PER_WORKER = 3
 """Items' worth of memory: the parts of the next one, the next one itself, and the one that has been handed over."""
 
 
-class Workforce(NamedTuple):
+class WorkerPlan(NamedTuple):
     workers: int = 0
     memory_bytes: float = 0
 
 
-def plan_workers(machine: MachineSettings, device: torch.device, item_bytes: int, memory_bytes: float) -> Workforce:
+def plan_workers(machine: MachineSettings, device: torch.device, item_bytes: int, memory_bytes: float) -> WorkerPlan:
     """By default none on a CPU, whose cores the model needs; on a GPU, that GPU's share of the cores.
 
     No more start than `memory_bytes` can hold, but one always may.
@@ -53,7 +53,7 @@ def plan_workers(machine: MachineSettings, device: torch.device, item_bytes: int
         wanted = max(0, min(MAX_AUTO_WORKERS, cores - 1))
     worker_bytes = COPIES_PER_WORKER * item_bytes
     workers = min(wanted, max(1, int(memory_bytes // worker_bytes)))
-    return Workforce(workers, workers * worker_bytes)
+    return WorkerPlan(workers, workers * worker_bytes)
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:
@@ -122,7 +122,7 @@ class _Worker:
         length = int.from_bytes(self._receive_bytes(8))
         return map_tensors(self._receive_tensor, pickle.loads(self._receive_bytes(length)))
 
-    def obituary(self) -> InputError:
+    def death_error(self) -> InputError:
         self.process.join()
         status = self.process.exitcode or 0
         fate = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
@@ -150,7 +150,10 @@ class Loader(Generic[Item]):
         device: torch.device,
         on_death: Callable[[InputError], None] = raise_error,
     ) -> None:
-        self.items, self.order, self.device, self.on_death = items, order, device, on_death
+        self.items = items
+        self.order = order
+        self.device = device
+        self.on_death = on_death
         self.count = min(workers, len(order))
         self.workers: list[_Worker] = []
 
@@ -187,7 +190,7 @@ class Loader(Generic[Item]):
             try:
                 item = arriving.popleft().result()
             except EOFError:
-                self.on_death(worker.obituary())
+                self.on_death(worker.death_error())
                 item = self.items[index]
             if isinstance(item, Exception):
                 raise item

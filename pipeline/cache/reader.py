@@ -1,34 +1,23 @@
 """Reads a cache, and refuses one that is incomplete, stale or damaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, starmap
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, command, some
-from ..files import digest
-from ..graphs import Graphs, SceneGraph, SceneId
-from ..manifest import Split
-from ..provenance import CODE_VERSIONS, versioned
-from ..sources.cameras import Array
-from ..timing import Timeline
-from .blocks import Block, Record
-from .index import FEATURES, FRAMES, POINTS, PROJECTIONS, TARGETS, of_view, read_index
+from ..core.arrays import Array, Cloud
+from ..core.errors import InputError, command, short_list
+from ..core.files import digest
+from ..core.graphs import Graphs, SceneGraph
+from ..core.jpeg import decode_jpeg
+from ..core.manifest import Split
+from ..core.provenance import CODE_VERSIONS, versioned
+from ..core.takes import ScanId, Take
+from ..core.timing import Timeline
+from .blocks import Block, Record, block_in
+from .index import read_index
+from .stages import POINTS, Kind, Stage, for_views
 from .targets import GraphArrays, to_graph
-
-
-def features_name(backbone: str, exact: bool) -> str:
-    """`backbone` is the checksum of the frozen weights, so a cache can hold the features of several."""
-    return f"{backbone}-fp32" if exact else backbone
-
-
-def features_stage(name: str, view: int) -> str:
-    return of_view(f"{FEATURES}_{name}", view)
-
-
-def input_stages(views: Sequence[int]) -> list[str]:
-    """Those that a model of these views reads."""
-    return [*(of_view(FRAMES, view) for view in views), POINTS, *(of_view(PROJECTIONS, view) for view in views)]
 
 
 class Cache:
@@ -37,126 +26,148 @@ class Cache:
         self.index = read_index(path)
         self.manifest = self.index.manifest
         self.timeline = Timeline(self.manifest.interval_s, self.index.times_s)
-        self._blocks: dict[str, Block] = {}
+        self._blocks: dict[tuple[Stage, str], Block] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_blocks": {}}
 
-    def block(self, stage: str, name: str) -> Block:
-        if (key := f"{stage}/{name}") not in self._blocks:
-            self._blocks[key] = Block(self.path, key)
-        return self._blocks[key]
+    def block(self, stage: Stage, name: str) -> Block:
+        if (stage, name) not in self._blocks:
+            self._blocks[stage, name] = block_in(self.path, stage, name)
+        return self._blocks[stage, name]
 
-    def expected(self, stage: str) -> dict[str, str]:
-        """The fingerprint that each block of a stage must have. Features follow the frames that they came from."""
-        view = stage.rpartition("_")[2]
-        planned = of_view(FRAMES, int(view)) if stage.startswith(FEATURES) else stage
-        if planned not in self.index.plan:
-            views = sorted({*self.index.config.prepare.views, int(view)})
-            cure = command("prepare", "--cache", self.path, "--set", f"prepare.views={views}")
-            raise InputError(f"The cache {self.path} does not hold view {view}. Run {cure}.")
-        blocks = self.index.plan[planned]
-        return blocks if planned == stage else {name: versioned(FEATURES, frames) for name, frames in blocks.items()}
+    def fingerprints(self, stage: Stage) -> dict[str, str]:
+        """The one that each block of a stage must have. Features follow the frames that they came from."""
+        if stage.kind is Kind.FEATURES:
+            frames = self.fingerprints(Stage(Kind.FRAMES, stage.view))
+            return {name: versioned(Kind.FEATURES, fingerprint) for name, fingerprint in frames.items()}
+        if stage.folder in self.index.plan:
+            return self.index.plan[stage.folder]
+        if stage.view is None or stage.view in self.index.prepare.views:
+            raise InputError(f"The cache {self.path} has no {stage.kind}, since its recordings have no clouds.")
+        views = sorted({*self.index.prepare.views, stage.view})
+        cure = command("prepare", "--cache", self.path, "--set", f"prepare.views={views}")
+        raise InputError(f"The cache {self.path} does not hold view {stage.view}. Run {cure}.")
 
     def outdated(self) -> list[str]:
         """A caution, if code that has since been corrected made any of its stages."""
-        stages = [stage for stage, version in self.index.code_versions.items() if version < CODE_VERSIONS[stage]]
+        kinds = ", ".join(kind for kind, version in self.index.code_versions.items() if version < CODE_VERSIONS[kind])
         cure = command("prepare", "--cache", self.path)
-        caution = (
-            f"An earlier release made the {', '.join(stages)} in {self.path}. {cure} renews them: see the changelog."
-        )
-        return [caution] if stages else []
+        caution = f"An earlier release made the {kinds} in {self.path}. {cure} renews them: see the changelog."
+        return [caution] if kinds else []
 
-    def lacking(self, stage: str) -> list[str]:
-        return [name for name, wanted in self.expected(stage).items() if not self.block(stage, name).matches(wanted)]
+    def missing_blocks(self, stage: Stage) -> list[str]:
+        return [
+            name for name, wanted in self.fingerprints(stage).items() if not self.block(stage, name).matches(wanted)
+        ]
 
     def has_features(self, name: str, views: Iterable[int]) -> bool:
-        return not any(self.lacking(features_stage(name, view)) for view in views)
+        return not any(map(self.missing_blocks, for_views(Kind.FEATURES, views, name)))
 
-    def require(self, stages: Iterable[str], cure: str | None = None) -> None:
+    def require(self, stages: Iterable[Stage], cure: str | None = None) -> None:
         for stage in stages:
-            if lacking := self.lacking(stage):
+            if missing := self.missing_blocks(stage):
                 cure = cure or command("prepare", "--cache", self.path)
                 raise InputError(
-                    f"The cache {self.path} is incomplete: its {stage.partition('_')[0]} are missing, out of date or "
-                    f"damaged in the blocks from scans {some(lacking, 3)}. Run {cure}."
+                    f"The cache {self.path} is incomplete: its {stage.kind} are missing, out of date or "
+                    f"damaged in the blocks from scans {short_list(missing, 3)}. Run {cure}."
                 )
 
-    def _records(self, stages: Iterable[str], split: Split | None) -> Iterator[tuple[SceneId, Record]]:
+    def _records(self, stages: Iterable[Stage], split: Split | None) -> Iterator[tuple[ScanId, Record]]:
+        """Of each block, with its first scan."""
         takes = self.takes(split)
         for stage in stages:
             self.require([stage])
-            for name in self.expected(stage):
-                if (first := SceneId.parse(name)).take in takes and (record := self.block(stage, name).record):
+            for name in self.fingerprints(stage):
+                first = ScanId.parse(name)
+                if first.take in takes and (record := self.block(stage, name).record):
                     yield first, record
 
-    def fingerprint(self, stages: Iterable[str]) -> str:
-        """Of the whole cache, as runs of version 1 recorded it."""
-        contents = [record.notes.get("succeeds", record.content) for _, record in self._records(stages, None)]
-        return digest(contents, self.manifest.splits)
+    def version_1_fingerprint(self, views: Sequence[int]) -> str:
+        """Of the whole cache, as runs of that version recorded it."""
+        records = self._records(self.index.training_stages(views), None)
+        return digest([record.notes.get("succeeds", record.content) for _, record in records], self.manifest.splits)
 
     def scans_hash(self, split: Split, views: Sequence[int]) -> str:
         """Of all that a model reads in a split. It survives copying the cache, or preparing it again."""
-        blocks = [(first, record.content) for first, record in self._records(input_stages(views), split)]
+        blocks = [(first, record.content) for first, record in self._records(self.index.input_stages(views), split)]
         return digest(blocks, [self.timeline.gaps(take) for take in self.takes(split)])
 
     def labels_hash(self, split: Split, view: int) -> str:
-        records = self._records([of_view(TARGETS, view)], split)
+        records = self._records([Stage(Kind.TARGETS, view)], split)
         return digest([(first, record.content) for first, record in records], self.manifest.vocabulary)
 
-    def marks(self, split: Split, views: Sequence[int]) -> dict[int, set[str]]:
-        """What each take's recordings are known by, whatever its number and the cache's settings."""
-        marks: dict[int, set[str]] = {take: set() for take in self.takes(split)}
-        for first, record in self._records(input_stages(views), split):
+    def marks(self, split: Split, views: Sequence[int]) -> dict[Take, set[str]]:
+        """What each take's recordings are known by, whatever its name and the cache's settings."""
+        marks: dict[Take, set[str]] = {take: set() for take in self.takes(split)}
+        for first, record in self._records(self.index.input_stages(views), split):
             marks[first.take].update(record.notes.get("marks", "").split())
         return marks
 
-    def takes(self, split: Split | None) -> dict[int, int]:
+    def takes(self, split: Split | None) -> dict[Take, int]:
         """The number of scans in each take of a split, or of the whole cache."""
         wanted = set(self.index.takes if split is None else self.manifest.splits.get(split, ()))
         return {take: scans for take, scans in self.index.takes.items() if take in wanted}
 
-    def _require_scans(self, scenes: Sequence[SceneId]) -> None:
-        for scene in scenes:
-            if not 0 <= scene.scan < self.index.takes.get(scene.take, 0):
-                held = ", ".join(
-                    f"{SceneId(take, 0)} to {SceneId(take, n - 1)}" for take, n in self.index.takes.items()
-                )
-                raise InputError(f"The cache {self.path} has no scan {scene}. It holds {held}.")
+    def scans(self, split: Split) -> list[ScanId]:
+        return [ScanId(take, number) for take, count in self.takes(split).items() for number in range(count)]
 
-    def read_many(self, stage: str, array: str, scenes: Sequence[SceneId]) -> list[Array]:
+    def holds(self, scan: ScanId) -> bool:
+        return 0 <= scan.number < self.index.takes.get(scan.take, 0)
+
+    def require_scan(self, scan: ScanId) -> None:
+        if not self.holds(scan):
+            held = (f"{ScanId(take, 0)} to {ScanId(take, count - 1)}" for take, count in self.index.takes.items())
+            raise InputError(f"The cache {self.path} has no scan {scan}. It holds {short_list(held, 20)}.")
+
+    def read_many(self, stage: Stage, array: str, scans: Sequence[ScanId]) -> list[Array]:
         """For scans in ascending order."""
-        self._require_scans(scenes)
-        by_block = groupby(map(self.index.block_of, scenes), lambda place: place[0])
-        return [row for name, own in by_block for row in self.block(stage, name).rows(array, [at for _, at in own])]
+        rows_by_block: dict[str, list[int]] = {}
+        for scan in scans:
+            self.require_scan(scan)
+            name, row = self.index.block_of(scan)
+            rows_by_block.setdefault(name, []).append(row)
+        return [values for name, rows in rows_by_block.items() for values in self.block(stage, name).rows(array, rows)]
 
-    def read(self, stage: str, array: str, scene: SceneId) -> Array:
-        return self.read_many(stage, array, [scene])[0]
+    def read(self, stage: Stage, array: str, scan: ScanId) -> Array:
+        return self.read_many(stage, array, [scan])[0]
 
-    def cloud(self, scene: SceneId) -> tuple[Array, Array]:
-        """The voxel cloud: positions [N, 3] in metres, and colours [N, 3]."""
-        return self.read(POINTS, "points_m", scene).T.astype(float), self.read(POINTS, "colours", scene).T
+    def cloud(self, scan: ScanId) -> Cloud:
+        """The voxel cloud."""
+        return Cloud(self.read(POINTS, "points_m", scan).T.astype(float), self.read(POINTS, "colours", scan).T)
 
-    def frame(self, scene: SceneId, view: int) -> Array:
-        """JPEG bytes."""
-        return self.read(of_view(FRAMES, view), "jpeg", scene)
+    def frame(self, scan: ScanId, view: int) -> Array:
+        """RGB [H, W, 3]."""
+        return decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
 
-    def _block_targets(self, stage: str, name: str) -> Iterator[tuple[SceneId, GraphArrays]]:
+    def _block_targets(self, stage: Stage, name: str) -> dict[ScanId, GraphArrays]:
         block = self.block(stage, name)
         tables = [block.table(array) for array in GraphArrays._fields if block.has(array)]
         make = GraphArrays if block.has("labelled") else GraphArrays.of_older_block
-        return zip(self.index.scenes_of(name), starmap(make, zip(*tables)))
+        return dict(zip(self.index.scans_of(name), starmap(make, zip(*tables))))
 
-    def targets(self, split: Split | None, view: int | None = None) -> Iterator[tuple[SceneId, GraphArrays]]:
+    def targets(self, split: Split | None, view: int | None = None) -> Iterator[tuple[ScanId, GraphArrays]]:
         """The labelled scans of a split, in order, with their boxes in `view`, or else in the cache's first."""
-        for first, _ in self._records([stage := of_view(TARGETS, view or self.index.config.prepare.views[0])], split):
-            yield from (row for row in self._block_targets(stage, str(first)) if row[1].labelled[0])
+        stage = Stage(Kind.TARGETS, view or self.index.prepare.views[0])
+        for first, _ in self._records([stage], split):
+            rows = self._block_targets(stage, str(first))
+            yield from ((scan, arrays) for scan, arrays in rows.items() if arrays.labelled.item())
 
-    def graph(self, scene: SceneId, view: int) -> SceneGraph:
+    def has_labels(self, split: Split) -> bool:
+        return next(self.targets(split), None) is not None
+
+    def default_split(self) -> Split:
+        """The first that has labels, of test, validation and training."""
+        order: tuple[Split, ...] = ("test", "val", "train")
+        return next(filter(self.has_labels, order), "test")
+
+    def graph(self, scan: ScanId, view: int) -> SceneGraph:
         """Empty for a scan without labels."""
-        self.require([stage := of_view(TARGETS, view)])
-        self._require_scans([scene])
-        return to_graph(dict(self._block_targets(stage, self.index.block_of(scene)[0]))[scene], self.manifest)
+        stage = Stage(Kind.TARGETS, view)
+        self.require([stage])
+        self.require_scan(scan)
+        block, _ = self.index.block_of(scan)
+        return to_graph(self._block_targets(stage, block)[scan], self.manifest)
 
     def graphs(self, split: Split | None, view: int | None = None) -> Graphs:
-        return {scene: to_graph(arrays, self.manifest) for scene, arrays in self.targets(split, view)}
+        return {scan: to_graph(arrays, self.manifest) for scan, arrays in self.targets(split, view)}

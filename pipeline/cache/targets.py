@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graphs import Relation, SceneGraph, to_box
-from ..manifest import MAX_STAFF, Manifest
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.graphs import Relation, SceneGraph, to_box
+from ..core.manifest import Manifest
 
 NONE = -1
 
@@ -30,8 +30,9 @@ class GraphArrays(NamedTuple):
 
 
 def to_arrays(graph: SceneGraph | None, manifest: Manifest, box_unknown: Collection[str] = ()) -> GraphArrays:
-    slots = {name: slot for slot, name in enumerate(manifest.slot_names(MAX_STAFF))}
-    count, predicates = len(slots), list(manifest.predicates)
+    slots = {name: slot for slot, name in enumerate(manifest.slot_names())}
+    count = len(slots)
+    predicates = list(manifest.predicates)
     arrays = GraphArrays(
         np.zeros(count, bool),
         np.full((count, 4), np.nan, np.float32),
@@ -41,14 +42,16 @@ def to_arrays(graph: SceneGraph | None, manifest: Manifest, box_unknown: Collect
     )
     if graph is not None:
         for name, box in graph.entities.items():
-            arrays.present[slots[name]], arrays.boxes[slots[name]] = True, box or np.nan
+            arrays.present[slots[name]] = True
+            arrays.boxes[slots[name]] = box or np.nan
         for subject, predicate, target in graph.relations:
             arrays.predicates[slots[subject], slots[target]] = predicates.index(predicate)
     return arrays
 
 
 def to_graph(arrays: GraphArrays, manifest: Manifest) -> SceneGraph:
-    names, predicates = manifest.slot_names(MAX_STAFF), list(manifest.predicates)
+    names = manifest.slot_names()
+    predicates = list(manifest.predicates)
     boxes = [to_box(corners) for corners in arrays.boxes.tolist()]
     relations = (
         Relation(names[subject], predicates[arrays.predicates[subject, target]], names[target])

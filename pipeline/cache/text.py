@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, command
-from ..files import digest
-from ..manifest import STAFF, Manifest
-from ..sources.cameras import Array
-from .blocks import Block
-from .index import TEXT
+from ..core.arrays import Array
+from ..core.errors import InputError, command
+from ..core.files import digest
+from ..core.manifest import Entity, Manifest, Staff
+from .blocks import Block, block_in
 from .reader import Cache
+from .stages import TEXT
 
 LLAVA_MED = "microsoft/llava-med-v1.5-mistral-7b"
 _CONSONANT_SOUNDS = ("uni", "use", "usu", "ure", "uri", "uro", "ute", "uti", "eu", "one")
@@ -32,8 +32,9 @@ def with_article(phrase: str) -> str:
 
 def prompts(manifest: Manifest) -> tuple[list[str], list[str]]:
     """The paper's two templates: every triplet of classes, and every predicate."""
-    things = [manifest.staff if name == STAFF else manifest.entities[name] for name in manifest.classes]
-    nouns, verbs = [with_article(thing.phrase) for thing in things], manifest.predicates.values()
+    things: list[Entity | Staff] = [*manifest.entities.values(), *filter(None, [manifest.staff])]
+    nouns = [with_article(thing.phrase) for thing in things]
+    verbs = manifest.predicates.values()
     triplets = [f"A scene of {subject} {verb} {target}" for subject in nouns for verb in verbs for target in nouns]
     return triplets, [f"A scene of {verb}" for verb in verbs]
 
@@ -44,11 +45,11 @@ def model_name(model: str) -> str:
 
 
 def text_block(cache: Cache, model: str) -> Block:
-    return Block(cache.path, f"{TEXT}/{digest(model_name(model))}")
+    return block_in(cache.path, TEXT, digest(model_name(model)))
 
 
 def text_models(cache: Cache) -> list[str]:
-    blocks = (Block(cache.path, f"{TEXT}/{path.name}") for path in sorted(cache.path.glob(f"{TEXT}/[!.]*/")))
+    blocks = (block_in(cache.path, TEXT, path.name) for path in sorted((cache.path / TEXT.folder).glob("[!.]*/")))
     return [block.record.notes["model"] for block in blocks if block.record]
 
 

@@ -1,6 +1,6 @@
 """From scores to scene graphs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -9,17 +9,18 @@ import numpy as np
 from pydantic import BaseModel, Field
 from scipy.optimize import linear_sum_assignment
 
-from ..errors import InputError, suggestion
-from ..files import digest, read_json, reading
-from ..graphs import Graphs, Relation, SceneGraph, SceneId, to_box
-from ..manifest import Manifest, staff_name
-from ..provenance import Inputs
-from ..report.matching import MIN_OVERLAP, overlaps
-from ..sources.cameras import Array
-from ..timing import EVEN, Timeline
-from .dense import Dense, DenseScene
+from ..core.arrays import Array
+from ..core.errors import InputError, suggestion
+from ..core.files import digest, read_json, reading
+from ..core.graphs import Graphs, Relation, SceneGraph, to_box
+from ..core.manifest import Manifest, staff_name
+from ..core.provenance import Inputs
+from ..core.takes import ScanId
+from ..core.timing import EVEN, Timeline
+from ..scoring.matching import MIN_OVERLAP, overlaps
+from .dense import Dense, DenseScan
 
-THRESHOLD = PRESENT = 0.5
+THRESHOLD = MIN_PRESENCE = 0.5
 MIN_GAIN = 0.005
 """What a refinement must add to the validation score to be kept."""
 THRESHOLDS = (0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.2, 0.8)
@@ -91,7 +92,8 @@ class Decoding(BaseModel, extra="forbid"):
 
     def allowed(self, manifest: Manifest) -> Array:
         """[classes, classes, Z] bool"""
-        classes, predicates = manifest.classes, list(manifest.predicates)
+        classes = manifest.classes
+        predicates = list(manifest.predicates)
         allowed = np.full((len(classes), len(classes), len(predicates)), self.possible is None)
         for subject, predicate, target in self.possible or ():
             allowed[classes.index(subject), classes.index(target), predicates.index(predicate)] = True
@@ -101,7 +103,8 @@ class Decoding(BaseModel, extra="forbid"):
 def read_decoding(path: Path, manifest: Manifest) -> Decoding:
     with reading(path, "decoding file"):
         content = read_json(path, "decoding file")
-        if isinstance(content, dict) and (unknown := sorted(content.keys() - Decoding.model_fields.keys())):
+        unknown = sorted(content.keys() - Decoding.model_fields.keys()) if isinstance(content, dict) else []
+        if unknown:
             raise InputError(f"{path}: there is no key {unknown[0]!r}. {suggestion(unknown[0], Decoding.model_fields)}")
         decoding = Decoding.model_validate(content)
         decoding.check_names(manifest)
@@ -129,12 +132,14 @@ class Decoder:
     def __init__(self, decoding: Decoding, manifest: Manifest) -> None:
         self.entities, self.predicates = manifest.vocabulary
         self.smoothing = decoding.smoothing
-        self.thresholds, self.allowed = decoding.threshold_array(manifest), decoding.allowed(manifest)
+        self.thresholds = decoding.threshold_array(manifest)
+        self.allowed = decoding.allowed(manifest)
         self.before = Decoded(SceneGraph({}, ()), {}, np.zeros(0), np.zeros((0, 4)))
 
     def _predecessors(self, found: list[int], boxes: Array) -> dict[int, int]:
         """For each query, the one that held the same entity a scan ago. People are followed by their boxes."""
-        unique, before = len(self.entities), self.before
+        unique = len(self.entities)
+        before = self.before
         now, then = ([query for query in side if query >= unique] for side in (found, before.names))
         affinity = overlaps(boxes[now], before.boxes[then])
         pairs = zip(*linear_sum_assignment(affinity, maximize=True))
@@ -147,34 +152,39 @@ class Decoder:
         free = (name for name in map(staff_name, count()) if name not in kept.values())
         return {q: self.entities[q] if q < len(self.entities) else kept.get(q) or next(free) for q in found}
 
-    def push(self, scene: DenseScene) -> Decoded:
-        found = np.flatnonzero(scene.presence > PRESENT).tolist()
-        predecessors = self._predecessors(found, scene.boxes)
-        classes = np.arange(len(scene.presence)).clip(max=len(self.entities))
-        scores = scene.scores.astype(np.float32) * self.allowed[np.ix_(classes, classes)]
+    def push(self, scan: DenseScan) -> Decoded:
+        found = np.flatnonzero(scan.presence > MIN_PRESENCE).tolist()
+        predecessors = self._predecessors(found, scan.boxes)
+        classes = np.arange(len(scan.presence)).clip(max=len(self.entities))
+        scores = scan.scores.astype(np.float32) * self.allowed[np.ix_(classes, classes)]
         if self.smoothing and predecessors:
             now, then = (np.ix_(side, side) for side in (list(predecessors), list(predecessors.values())))
             scores[now] += self.smoothing * (self.before.scores[then] - scores[now])
-        names, chosen = self._names(found, predecessors), choose(scores, self.thresholds)
+        names = self._names(found, predecessors)
+        chosen = choose(scores, self.thresholds)
         relations = {
             Relation(names[s], self.predicates[chosen[s, o]], names[o]): float(scores[s, o, chosen[s, o]])
             for s, o in np.argwhere(chosen < len(self.predicates)).tolist()
             if s != o and s in names and o in names
         }
         graph = SceneGraph(
-            {name: to_box(scene.boxes[q]) for q, name in names.items()}, tuple(sorted(relations)), relations
+            {name: to_box(scan.boxes[q]) for q, name in names.items()}, tuple(sorted(relations)), relations
         )
-        self.before = Decoded(graph, names, scores, scene.boxes)
+        self.before = Decoded(graph, names, scores, scan.boxes)
         return self.before
 
 
 def run_decoders(
     dense: Dense, decoding: Decoding, manifest: Manifest, timeline: Timeline
-) -> Iterator[tuple[SceneId, Decoded]]:
-    for _, scenes in groupby(sorted(dense), timeline.stretch):
+) -> Iterator[tuple[ScanId, Decoded]]:
+    for _, scans in groupby(sorted(dense), timeline.stretch):
         decoder = Decoder(decoding, manifest)
-        yield from ((scene, decoder.push(dense[scene])) for scene in scenes)
+        yield from ((scan, decoder.push(dense[scan])) for scan in scans)
+
+
+def graphs_of(decoded: Mapping[ScanId, Decoded]) -> Graphs:
+    return {scan: result.graph for scan, result in decoded.items()}
 
 
 def decode(dense: Dense, decoding: Decoding, manifest: Manifest, timeline: Timeline = EVEN) -> Graphs:
-    return {scene: decoded.graph for scene, decoded in run_decoders(dense, decoding, manifest, timeline)}
+    return {scan: decoded.graph for scan, decoded in run_decoders(dense, decoding, manifest, timeline)}

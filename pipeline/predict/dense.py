@@ -8,17 +8,18 @@ import h5py
 import numpy as np
 from pydantic import BaseModel
 
-from ..files import reading, require_format
-from ..graphs import Box, SceneId, to_box
-from ..manifest import Manifest
-from ..provenance import Inputs
-from ..sources.cameras import Array
-from ..timing import Timeline
+from ..core.arrays import Array
+from ..core.files import reading, require_format
+from ..core.graphs import Box, to_box
+from ..core.manifest import Manifest
+from ..core.provenance import Inputs
+from ..core.takes import ScanId, Take, take_named
+from ..core.timing import Timeline
 
 FORMAT = 2
 
 
-class DenseScene(NamedTuple):
+class DenseScan(NamedTuple):
     presence: Array
     """[E]"""
     boxes: Array
@@ -27,7 +28,7 @@ class DenseScene(NamedTuple):
     """[E, E, Z] subject by object"""
 
 
-Dense = dict[SceneId, DenseScene]
+Dense = dict[ScanId, DenseScan]
 
 
 class Origin(BaseModel):
@@ -39,9 +40,9 @@ class Origin(BaseModel):
     text_model: str | None
     simulated: bool
     """Whether the model was trained on simulated data, or shown it."""
-    trained_on: list[int]
-    """Which of the predicted takes, by the numbers that they have here."""
-    tuned_on: list[int]
+    trained_on: list[Take]
+    """Which of the predicted takes, by the names that they have here."""
+    tuned_on: list[Take]
     history_is_whole: bool = True
     stopped_at: tuple[int, int] | None = None
     """The steps taken and planned, if the run is unfinished."""
@@ -60,27 +61,32 @@ def write_dense(
         file.attrs.update(
             {"format": FORMAT, "predicates": list(manifest.predicates), "origin": origin.model_dump_json()}
         )
-        arrays = dict(zip(DenseScene._fields, map(np.stack, zip(*dense.values()))))
+        arrays = dict(zip(DenseScan._fields, map(np.stack, zip(*dense.values()))))
         queries = range(arrays["presence"].shape[1])
         arrays["names"] = np.array([[found.get(query, "").encode() for query in queries] for found in names])
-        arrays |= {"scenes": np.array(list(dense)), "times_s": np.array(list(map(timeline.start_s, dense)), float)}
+        arrays["scenes"] = np.array([(take if isinstance(take, int) else -1, number) for take, number in dense])
+        arrays["takes"] = np.array([str(scan.take).encode() for scan in dense])
+        arrays["times_s"] = np.array([timeline.start_s(scan) for scan in dense], float)
         for name, values in arrays.items():
             file.create_dataset(name, data=values, compression="gzip", compression_opts=1, fletcher32=True)
 
 
-def _read(path: Path, *arrays: str) -> tuple[dict[SceneId, tuple[Array, ...]], Origin]:
+def _read(path: Path, *arrays: str) -> tuple[dict[ScanId, tuple[Array, ...]], Origin]:
     with reading(path, "dense predictions"), h5py.File(path, "r") as file:
         require_format(file.attrs["format"], FORMAT, path)
-        rows = zip(map(SceneId._make, file["scenes"][:].tolist()), zip(*(file[name][:] for name in arrays)))
+        takes, numbers = file["scenes"][:].T.tolist()
+        if "takes" in file:
+            takes = [take_named(name.decode()) for name in file["takes"][:]]
+        rows = zip(map(ScanId, takes, numbers), zip(*(file[name][:] for name in arrays)))
         return dict(rows), Origin.model_validate_json(file.attrs["origin"])
 
 
 def read_dense(path: Path) -> Predicted:
-    rows, origin = _read(path, *DenseScene._fields)
-    return Predicted({scene: DenseScene(*row) for scene, row in rows.items()}, origin)
+    rows, origin = _read(path, *DenseScan._fields)
+    return Predicted({scan: DenseScan(*row) for scan, row in rows.items()}, origin)
 
 
-def read_entities(path: Path) -> tuple[dict[SceneId, dict[str, Box | None]], Origin]:
+def read_entities(path: Path) -> tuple[dict[ScanId, dict[str, Box | None]], Origin]:
     """The entities that were found in each scan, under their names in the official file."""
     rows, origin = _read(path, "names", "boxes")
     return {s: {name.decode(): to_box(box) for name, box in zip(*row) if name} for s, row in rows.items()}, origin

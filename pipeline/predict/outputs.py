@@ -1,31 +1,32 @@
 """A folder of predictions: the official file, the dense scores and an event log for each take."""
 
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
-from ..graphs import Graphs
-from ..manifest import Manifest
-from ..tables import write_csv
-from ..timing import Timeline
-from ..writing import publishing
-from .decoding import Decoding, run_decoders
+from ..core.manifest import Manifest
+from ..core.tables import write_csv
+from ..core.takes import ScanId
+from ..core.timing import Timeline
+from ..core.writing import publishing
+from ..scoring.official import write_official
+from .decoding import Decoded, graphs_of
 from .dense import Predicted, write_dense
 from .events import event_log
-from .official import write_official
 
-OFFICIAL, DENSE, EVENTS = "predictions.json", "predictions.h5", "events_take{}.csv"
+OFFICIAL = "predictions.json"
+DENSE = "predictions.h5"
+EVENTS = "events_take{}.csv"
 
 
 def write_predictions(
-    out: Path, predicted: Predicted, decoding: Decoding, manifest: Manifest, timeline: Timeline
-) -> Graphs:
-    decoded = dict(run_decoders(predicted.dense, decoding, manifest, timeline))
-    graphs = {scene: result.graph for scene, result in decoded.items()}
+    out: Path, predicted: Predicted, decoded: Mapping[ScanId, Decoded], manifest: Manifest, timeline: Timeline
+) -> None:
+    graphs = graphs_of(decoded)
     logs = {EVENTS.format(take): dict(own) for take, own in groupby(graphs.items(), lambda entry: entry[0].take)}
     other_logs = [path.name for path in out.glob(EVENTS.format("*")) if path.name not in logs]
     with publishing(out, "predictions", [OFFICIAL, *logs, DENSE], other_logs) as draft:
         write_official(draft / OFFICIAL, graphs, manifest)
         for name, own in logs.items():
             write_csv(draft / name, event_log(own, timeline))
-        write_dense(draft / DENSE, predicted, [decoded[scene].names for scene in predicted.dense], manifest, timeline)
-    return graphs
+        write_dense(draft / DENSE, predicted, [decoded[scan].names for scan in predicted.dense], manifest, timeline)

@@ -1,10 +1,10 @@
-"""Whether a stream's moments come at the rate that the model was trained at."""
+"""Whether a stream's scans come at the rate that the model was trained at."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..timing import is_gap, is_same_rate, usual_step
+from ..core.timing import is_gap, is_same_rate, usual_step
 
 MIN_TWO_STEPS = 1.3
 """In intervals. Jitter shortens one step, but not two in a row."""
@@ -20,9 +20,9 @@ class Pace(NamedTuple):
     steps: tuple[float, ...] = ()
     """The last few since a gap, in intervals."""
     gaps: int = 0
-    """In a row, up to the last moment."""
+    """In a row, up to the last scan."""
     fault: str = ""
-    """Why the last moment must not be used."""
+    """Why the last scan must not be used."""
 
     def after(self, time_s: float | None) -> "Pace":
         """Raises a ValueError if this is no time at all."""
@@ -33,7 +33,8 @@ class Pace(NamedTuple):
         now = Pace(self.interval_s, float(time_s))
         if self.time_s is None:
             return now
-        step, before = (float(time_s) - self.time_s) / self.interval_s, self.steps[-1] if self.steps else 1.0
+        step = (float(time_s) - self.time_s) / self.interval_s
+        before = self.steps[-1] if self.steps else 1.0
         if step < 0:
             return now._replace(gaps=1)
         if not self.steps and 750 < step < 1250:
@@ -41,11 +42,12 @@ class Pace(NamedTuple):
         needed = f"and the model needs one every {self.interval_s:g} s"
         if is_gap(step, before):
             is_too_many = self.gaps >= MAX_GAPS_IN_A_ROW
-            return now._replace(gaps=self.gaps + 1, fault=f"moments keep coming too far apart, {needed}" * is_too_many)
+            return now._replace(gaps=self.gaps + 1, fault=f"scans keep coming too far apart, {needed}" * is_too_many)
         now = now._replace(steps=(*self.steps, step)[-AVERAGED_STEPS:])
         is_repeat = step == 0 and before > 0
         if not is_repeat and step + (before or 1.0) < MIN_TWO_STEPS:
             return now._replace(fault=f"it comes {step * self.interval_s:.3g} s after the last, {needed}")
-        if len(now.steps) == AVERAGED_STEPS and not is_same_rate(usual := usual_step(now.steps), 1.0):
-            return now._replace(fault=f"moments come {usual * self.interval_s:.3g} s apart, {needed}")
+        usual = usual_step(now.steps) if len(now.steps) == AVERAGED_STEPS else 1.0
+        if not is_same_rate(usual, 1.0):
+            return now._replace(fault=f"scans come {usual * self.interval_s:.3g} s apart, {needed}")
         return now

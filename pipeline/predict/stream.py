@@ -1,79 +1,41 @@
-"""Scene graphs from raw photos and clouds, one moment at a time, through the code that `prepare` runs."""
+"""Scene graphs from raw photos and clouds, one scan at a time, through the code that `prepare` runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image
 
 from ...model.network import Parts
-from ..allowance import allowed_cpus
-from ..cache.clips import Moment, stack
-from ..compute.tuning import MIN_CALLS_TO_REPLAY, paths_to_try
-from ..config import Precision
-from ..errors import InputError, warn
-from ..graphs import SceneGraph
-from ..prepare.frames import encode_frame, frame_size
-from ..prepare.geometry import Finding, photo_findings, room_findings, thinned
-from ..prepare.points import AnchorTracker, Neighbourhoods, project_anchors, voxelise
-from ..sources.cameras import Array, Camera, read_camera
-from ..sources.clouds import Cloud
-from ..sources.images import decode_photo, photo_from_bytes, read_photo, require_shape, upright_rgb
+from ..cache.clips import ScanArrays, stack
+from ..core.arrays import Array, Cloud, Neighbourhoods
+from ..core.cameras import Camera
+from ..core.compute.tuning import MIN_CALLS_TO_REPLAY, paths_to_try
+from ..core.config import Precision
+from ..core.errors import InputError, warn
+from ..core.graphs import SceneGraph
+from ..core.jpeg import decode_jpeg
+from ..core.resources import allowed_cpus
+from ..runs.saved import SavedModel, open_model
+from ..sources.geometry import Finding, photo_findings, room_findings, thinned
+from ..transforms.frames import encode_frame, frame_size, require_aspect
+from ..transforms.points import AnchorTracker, project_anchors, voxelise
 from .decoding import Decoder
-from .dense import DenseScene
+from .decoding_file import update_decoding
+from .dense import DenseScan
 from .pace import Pace
-from .saved import SavedModel
+from .runner import Runner
+from .stream_input import Photo, as_camera, as_cloud, as_picture, refusing
 from .window import Window
 
-Photo = Array | Image.Image | bytes | Path | str
 TESTED_POINTS = 5000
 MAX_SEARCH_THREADS = 4
 
 
-@contextmanager
-def _refusing(what: str = "this moment") -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        raise InputError(f"Cannot use {what}: {str(error).rstrip('.')}.") from None
-
-
-def _camera(given: object, view: int) -> Camera:
-    if not isinstance(given, Camera | Path | str):
-        raise InputError(f"Give the path of a calibration file for view {view}, not a {type(given).__name__}.")
-    return given if isinstance(given, Camera) else read_camera(Path(given))
-
-
-def _picture(photo: object, camera: Camera, at_least: tuple[int, int]) -> Array:
-    if isinstance(photo, Path | str):
-        return read_photo(Path(photo), camera, at_least)
-    if isinstance(photo, bytes | bytearray | memoryview):
-        return photo_from_bytes(bytes(photo), camera, at_least)
-    rgb = upright_rgb(photo) if isinstance(photo, Image.Image) else photo
-    if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
-        given = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
-        raise ValueError(f"it must be a path, bytes, a PIL image or uint8 RGB [height, width, 3], not {given}")
-    require_shape(rgb.shape[1], rgb.shape[0], camera)
-    return rgb
-
-
-def _cloud(points_m: object, colours: object) -> Cloud:
-    try:
-        points_m, colours = np.asarray(points_m), np.asarray(colours)
-    except (TypeError, RuntimeError) as error:  # As from a tensor that is on a GPU.
-        raise ValueError(f"the cloud must be NumPy arrays: {error}") from None
-    is_table = points_m.dtype.kind in "fiu" and points_m.shape[1:] == (3,) and len(points_m)
-    if not is_table or colours.shape != points_m.shape or colours.dtype != np.uint8:
-        raise ValueError("the cloud needs points [N, 3] in metres and uint8 colours [N, 3]")
-    return Cloud(points_m.astype(np.float32, copy=False), colours)
-
-
 class Predictor:
-    """Holds the last few moments and nothing else, so its memory is constant. Each frame is encoded once."""
+    """Holds the last few scans and nothing else, so its memory is constant. Each frame is encoded once."""
 
     def __init__(
         self,
@@ -87,20 +49,27 @@ class Predictor:
     ) -> None:
         """`model` is a run or an exported folder. `cameras` are calibration files by view.
 
-        `compile` and `precision` are as the `machine` settings, and `scans` is about how many moments will be pushed.
-        The first moment waits while a faster path is set up and checked.
+        `compile` and `precision` are as the `machine` settings, and `scans` is about how many will be pushed.
+        The first scan waits while a faster path is set up and checked.
         """
         overrides = [f"machine.precision={precision}"] if precision else []
-        self.saved = model if isinstance(model, SavedModel) else SavedModel(Path(model), None, parts, overrides)
-        self.settings, self.views = self.saved.config.prepare, self.saved.config.model.views
+        self.model = model if isinstance(model, SavedModel) else open_model(Path(model), overrides, parts)
+        self.settings = self.model.config.prepare
+        self.views = self.model.views
+        self.reads_clouds = self.model.config.model.point_temp.enabled
         self.trust_geometry = trust_geometry
-        self.calibrate(self.saved.manifest.own_rig if cameras is None else cameras)
-        self._window = Window(self.saved.inference, paths_to_try(compile, self.saved.inference.hardware, scans, scans))
+        self.calibrate(self.model.manifest.own_rig if cameras is None else cameras)
+        runner = Runner(self.model)
+        self.inference = runner.load()
+        self.decoding = update_decoding(runner)
+        self._window = Window(self.inference, paths_to_try(compile, self.inference.hardware, scans, scans))
         self.reset()
 
     def calibrate(self, cameras: Mapping[int, Camera | Path | str]) -> None:
-        self._require_views(cameras, "calibration")
-        self.cameras = {view: _camera(cameras[view], view) for view in self.views}
+        """A model without a point branch needs none."""
+        if self.reads_clouds or not isinstance(cameras, Mapping):
+            self._require_views(cameras, "calibration")
+        self.cameras = {view: as_camera(cameras[view], view) for view in self.views if view in cameras}
         self._doubts: set[str] = set()
 
     def _require_views(self, given: Mapping[int, object], what: str) -> None:
@@ -114,19 +83,21 @@ class Predictor:
         return AnchorTracker(self.settings.points, threads=min(MAX_SEARCH_THREADS, allowed_cpus()))
 
     def reset(self) -> None:
-        """Forgets the past. The next moment is treated as the first of a take."""
+        """Forgets the past. The next scan is treated as the first of a take."""
         self._window.reset()
         self._tracker = self._new_tracker()
-        self._decoder = Decoder(self.saved.decoding, self.saved.manifest)
-        self._pace = Pace(self.saved.manifest.interval_s)
+        self._decoder = Decoder(self.decoding, self.model.manifest)
+        self._pace = Pace(self.model.manifest.interval_s)
 
     def _frame(self, photo: Photo, view: int) -> Array:
-        with _refusing(f"the photo of view {view}"):
-            rgb = _picture(photo, self.cameras[view], frame_size(self.settings.frames.short_side))
-        return decode_photo(encode_frame(rgb, self.settings.frames))  # The model was trained on the cache's JPEGs.
+        with refusing(f"the photo of view {view}"):
+            rgb = as_picture(photo, self.cameras.get(view), frame_size(self.settings.frames))
+            if view not in self.cameras:
+                require_aspect(rgb, self.settings.frames)
+        return decode_jpeg(encode_frame(rgb, self.settings.frames))  # The model was trained on the cache's JPEGs.
 
-    def _voxels(self, cloud: Cloud) -> Cloud:
-        return voxelise(cloud, self.settings.points.voxel_m)
+    def _voxels(self, cloud: Cloud | None) -> Cloud | None:
+        return voxelise(cloud, self.settings.points.voxel_m) if cloud and self.reads_clouds else None
 
     def _test(self, findings: Iterable[Finding]) -> None:
         """The tests of `tritemp check`. They do not run if the geometry is trusted."""
@@ -137,53 +108,67 @@ class Predictor:
                 warn(finding.detail)
             self._doubts.add(finding.topic)
 
-    def _tested_frames(self, frames: Iterable[Array], sample: Cloud) -> list[Array]:
+    def _tested_sample(self, cloud: Cloud) -> Cloud:
+        sample = thinned(cloud, TESTED_POINTS)
+        if not len(sample.points_m):
+            raise ValueError("the cloud has next to no finite points")
+        self._test(room_findings(sample.points_m, "Are the points in metres?"))
+        return sample
+
+    def _tested_frames(self, frames: Iterable[Array], sample: Cloud | None) -> list[Array]:
         by_view = dict(zip(self.views, frames))
-        self._test(photo_findings(sample, by_view, self.cameras))
+        if sample:
+            self._test(photo_findings(sample, {view: by_view[view] for view in self.cameras}, self.cameras))
         return list(by_view.values())
 
-    def _moment(self, frames: list[Array], points: Neighbourhoods) -> Moment:
+    def _arrays(self, frames: list[Array], points: Neighbourhoods | None) -> ScanArrays:
+        if points is None:
+            return ScanArrays.without_points(frames)
         pixels = np.stack([project_anchors(points.anchors_m, self.cameras[view]) for view in self.views])
-        return Moment(frames, *points, pixels)
+        return ScanArrays(frames, points, pixels)
 
-    def prepare(self, photos: Mapping[int, Photo], cloud: Cloud) -> tuple[list[Array], Cloud]:
+    def prepare(self, photos: Mapping[int, Photo], cloud: Cloud | None) -> tuple[list[Array], Cloud | None]:
         """The work that needs no memory of the past, and so can run ahead on other threads."""
         self._require_views(photos, "photo")
-        with _refusing():
+        with refusing():
             return [self._frame(photos[view], view) for view in self.views], self._voxels(cloud)
 
-    def locate(self, frames: list[Array], voxels: Cloud) -> Moment:
+    def locate(self, frames: list[Array], voxels: Cloud | None) -> ScanArrays:
         """Adds the anchors, their neighbours in the last few clouds and their pixels, as the cache would hold them."""
-        return self._moment(frames, self._tracker.push(voxels))
+        return self._arrays(frames, self._tracker.push(voxels) if voxels else None)
 
-    def score(self, moment: Moment) -> DenseScene:
-        """Moves the window on by one moment."""
-        return self._window.push(stack([[moment]]))
+    def score(self, scan: ScanArrays) -> DenseScan:
+        """Moves the window on by one scan."""
+        return self._window.push(stack([[scan]]))
 
     def push(
-        self, photos: Mapping[int, Photo], points_m: Array, colours: Array, time_s: float | None = None
+        self,
+        photos: Mapping[int, Photo],
+        points_m: Array | None = None,
+        colours: Array | None = None,
+        time_s: float | None = None,
     ) -> SceneGraph:
-        """This moment's scene graph. Push one moment a second, or as often as the model was trained for.
+        """This scan's scene graph. Push one scan a second, or as often as the model was trained for.
 
-        If `time_s` shows a dropped moment or goes backwards, the past is forgotten first, as by `reset`.
-        A moment that is refused leaves the predictor as it was, unless that is for its time.
+        If `time_s` shows a dropped scan or goes backwards, the past is forgotten first, as by `reset`.
+        A scan that is refused leaves the predictor as it was, unless that is for its time.
         """
         self._require_views(photos, "photo")
-        with _refusing(), ThreadPoolExecutor(len(self.views) + 1) as pool:
-            pace, cloud = self._pace.after(time_s), _cloud(points_m, colours)
+        with refusing(), ThreadPoolExecutor(len(self.views) + 1) as pool:
+            pace = self._pace.after(time_s)
+            cloud = as_cloud(points_m, colours) if self.reads_clouds or points_m is not None else None
             if pace.fault:
                 self.reset()
                 self._pace = pace
                 raise ValueError(pace.fault)
-            if not len((sample := thinned(cloud, TESTED_POINTS)).points_m):
-                raise ValueError("the cloud has next to no finite points")
-            self._test(room_findings(sample.points_m, "Are the points in metres?"))
+            sample = self._tested_sample(cloud) if cloud else None
             frames = pool.map(self._frame, [photos[view] for view in self.views], self.views)
             tested = pool.submit(self._tested_frames, frames, sample)
             tracker = self._new_tracker() if pace.gaps else copy(self._tracker)
-            points = tracker.push(self._voxels(cloud))
-            moment = self._moment(tested.result(), points)
+            voxels = self._voxels(cloud)
+            points = tracker.push(voxels) if voxels else None
+            scan = self._arrays(tested.result(), points)
         if pace.gaps:
             self.reset()
         self._tracker, self._pace = tracker, pace
-        return self._decoder.push(self.score(moment)).graph
+        return self._decoder.push(self.score(scan)).graph

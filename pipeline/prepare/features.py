@@ -7,47 +7,60 @@ import numpy as np
 import torch
 
 from ...model.backbone import Backbone
-from ...model.network import seeded_backbone
+from ...model.network import Parts, seeded_backbone
 from ..cache.blocks import write_block
-from ..cache.index import FRAMES, add_stage, of_view, writing
-from ..cache.reader import Cache, features_name, features_stage
-from ..compute.hardware import Hardware
-from ..compute.transfer import upload
-from ..config import load_config
-from ..predict.inference import encode_pictures, snapshot
-from ..progress import progress_bar
-from ..sources.images import decode_photo
-from ..train.pretrained import checksum, load_pretrained
+from ..cache.index import add_stage, lock_cache, read_index
+from ..cache.reader import Cache
+from ..cache.stages import Kind, Stage, for_views
+from ..core.choices import Request
+from ..core.compute.hardware import Hardware
+from ..core.compute.transfer import upload
+from ..core.errors import InputError
+from ..core.jpeg import decode_jpeg
+from ..core.progress import progress_bar
+from ..runs.encoding import encode_pictures, features_of, snapshot
+from ..runs.hub import find_architecture
+from ..runs.network import network_parts
+from ..runs.parts import import_parts, require_named
+from ..runs.pretrained import load_pretrained
 
 
 def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardware: Hardware) -> int:
     """Returns the number of frames that had to be encoded."""
-    name = features_name(checksum(backbone), hardware.exact)
+    name = features_of(backbone, hardware)
     backbone = snapshot(backbone.to(hardware.device), hardware)
-    with writing(path):
+    with lock_cache(path):
         cache = Cache(path)
-        cache.require(of_view(FRAMES, view) for view in views)
-        todo = [(view, block) for view in views for block in cache.lacking(features_stage(name, view))]
-        total = sum(len(cache.index.scenes_of(block)) for _, block in todo)
+        cache.require(for_views(Kind.FRAMES, views))
+        stages = for_views(Kind.FEATURES, views, name)
+        todo = [(stage, block) for stage in stages for block in cache.missing_blocks(stage)]
+        total = sum(len(cache.index.scans_of(block)) for _, block in todo)
         if todo:
             hardware.announce()
         with progress_bar("features", "frame", total=total) as bar:
-            for view, block in todo:
-                stage, scenes = features_stage(name, view), cache.index.scenes_of(block)
-                frames = np.stack(
-                    [decode_photo(jpeg) for jpeg in cache.read_many(of_view(FRAMES, view), "jpeg", scenes)]
-                )
-                maps = encode_pictures(backbone, upload(torch.from_numpy(frames), hardware.device), hardware)
+            for stage, block in todo:
+                jpegs = cache.read_many(Stage(Kind.FRAMES, stage.view), "jpeg", cache.index.scans_of(block))
+                frames = torch.from_numpy(np.stack([decode_jpeg(jpeg) for jpeg in jpegs]))
+                maps = encode_pictures(backbone, upload(frames, hardware.device), hardware)
+                if not torch.stack(maps.aminmax()).isfinite().all():
+                    raise InputError(
+                        f"The backbone's features of the scans from {block} are not finite. "
+                        "If they are too large for half precision, use --set machine.precision=fp32."
+                    )
                 add_stage(path, stage)
-                write_block(path / stage / block, {"maps": list(maps.cpu().numpy())}, cache.expected(stage)[block])
-                bar.update(len(scenes))
+                columns = {"maps": list(maps.cpu().numpy())}
+                write_block(path / stage.folder / block, columns, cache.fingerprints(stage)[block])
+                bar.update(len(jpegs))
     return total
 
 
-def cache_features(path: Path, config: str | Path | None = None, overrides: Sequence[str] = ()) -> int:
-    remembered = Cache(path).index.config
-    settings = load_config(config, overrides, remembered, remembered.prepare)
-    hardware = Hardware.find(settings.machine.precision)
-    backbone = seeded_backbone(settings.model)
-    load_pretrained(settings.model, backbone)
-    return store_features(path, backbone, settings.model.views, hardware)
+def cache_features(path: Path, request: Request, parts: Parts | None = None) -> int:
+    index = read_index(path)
+    config = request.config(index.choices, index.prepare)
+    own = import_parts(request.parts, parts)
+    require_named(request.choices(index.choices).parts, own, f"The cache {path} was prepared for", only=["backbone"])
+    hardware = Hardware.find(config.machine.precision)
+    architecture = None if "backbone" in own else find_architecture(config.model.backbone)
+    backbone = seeded_backbone(config.model, network_parts(own, architecture))
+    load_pretrained(config.model, backbone)
+    return store_features(path, backbone, config.model.views, hardware)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..cache.index import has_index, read_index
-from ..config import Config, load_config
-from ..errors import Problems
-from ..sources.dataset import Dataset, check_views, open_dataset
-from ..sources.joining import with_labels
+from ..core.choices import Choices, Request
+from ..core.config import PrepareSettings
+from ..core.errors import Problems
+from ..core.manifest import manifest_path
+from ..sources.dataset import Dataset, check_views, open_dataset, with_labels
 
 DEFAULT_DATA = Path("datasets/4D-OR")
 
@@ -18,7 +19,9 @@ class Job:
     data: Path
     labels: Path | None
     manifest: Path | None
-    config: Config
+    settings: PrepareSettings
+    choices: Choices
+    """All else that the user has asked for."""
 
     @classmethod
     def resolve(
@@ -31,16 +34,27 @@ class Job:
         overrides: Sequence[str] = (),
     ) -> "Job":
         data, labels = (path and path.expanduser() for path in (data, labels))  # make passes them on in quotes.
+        manifest = manifest and manifest_path(manifest)
         index = read_index(cache) if cache and has_index(cache) else None
         if index and (data is None or data.resolve() == index.data.resolve()):
-            data, labels, manifest = index.data, labels or index.labels, manifest or index.manifest_file
-        settings = load_config(config, overrides, index.config if index else None)
+            data = index.data
+            labels = labels or index.labels
+            manifest = manifest or index.manifest_file
+        request = Request.read(config, overrides)
+        remembered = index.choices if index else None
+        settings = request.config(remembered, index.prepare if index and config is None else None).prepare
+        choices = request.choices(remembered)
+        later = {key: value for key, value in choices.settings.items() if not key.startswith("prepare.")}
         return cls(
-            (data or DEFAULT_DATA).absolute(), labels and labels.absolute(), manifest and manifest.absolute(), settings
+            data=(data or DEFAULT_DATA).absolute(),
+            labels=labels and labels.absolute(),
+            manifest=manifest and manifest.absolute(),
+            settings=settings,
+            choices=choices.model_copy(update={"settings": later}),
         )
 
     def open(self, problems: Problems, labels_required: bool = True) -> Dataset:
         """Reads the lists, calibration and labels, and opens no photo or cloud."""
         dataset = open_dataset(self.data, problems, self.manifest)
-        check_views(dataset, self.config.prepare.views, problems)
-        return with_labels(dataset, self.data, self.labels, problems, labels_required)
+        check_views(dataset, self.settings.views, problems)
+        return with_labels(dataset, self.labels, problems, labels_required)

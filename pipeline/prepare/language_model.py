@@ -10,10 +10,10 @@ from accelerate import cpu_offload
 from torch import Tensor
 
 from ..cache.text import LLAVA_MED
-from ..compute.cards import find_device
-from ..compute.hardware import Hardware
-from ..errors import InputError, first_line, is_out_of_memory, some, warn
-from ..progress import progress_bar
+from ..core.compute.cards import find_device
+from ..core.compute.hardware import Hardware
+from ..core.errors import InputError, first_line, is_out_of_memory, short_list, warn
+from ..core.progress import progress_bar
 
 LLAVA_MED_REVISION = "91bb16c122001ddc9cf1fd36ce1dae09448943a2"
 LARGE_MODEL_WIDTH = 2048
@@ -95,7 +95,7 @@ class LanguageModel:
             ) from None
         # Neither of these faults raises in transformers: weights are drawn at random, and prompts come out empty.
         if missing := sorted(key for key in loading["missing_keys"] if not key.startswith("pooler.")):
-            raise InputError(f"{model} lacks the tensors {some(missing, 3)}. Download it again.")
+            raise InputError(f"{model} lacks the tensors {short_list(missing, 3)}. Download it again.")
         if self.tokenizer("sawing")["input_ids"] == self.tokenizer("patient")["input_ids"]:
             raise InputError(f"{model} has no working tokenizer. Is its tokenizer.model or tokenizer.json missing?")
 
@@ -126,7 +126,8 @@ class LanguageModel:
     def _by_length(self, rows: list[tuple[int, ...]]) -> Iterator[dict[tuple[int, ...], Tensor]]:
         """Sentences of one length go together, so there is no padding to keep out of the mean."""
         for length in sorted(set(map(len, rows))):
-            same, size = [tokens for tokens in rows if len(tokens) == length], max(1, TOKENS_PER_PASS // length)
+            same = [tokens for tokens in rows if len(tokens) == length]
+            size = max(1, TOKENS_PER_PASS // length)
             for batch in (same[start : start + size] for start in range(0, len(same), size)):
                 states = self.network(input_ids=torch.tensor(batch, device=self.hardware.device)).last_hidden_state
                 yield dict(zip(batch, states.float().mean(dim=1)))
@@ -136,7 +137,9 @@ class LanguageModel:
 
         So each distinct prefix is one position of a single sequence, masked to attend to its own ancestors.
         """
-        device, dtype, sentences = self.hardware.device, self.network.dtype, set(rows)
+        device = self.hardware.device
+        dtype = self.network.dtype
+        sentences = set(rows)
         for nodes in _passes(rows):
             ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
             for prefix, node in nodes.items():

@@ -1,19 +1,23 @@
 """Works out what each block of the cache depends on, so that a change rebuilds that and no more."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ..cache.index import FRAMES, POINTS, PROJECTIONS, TARGETS, of_view
-from ..config import PrepareSettings
-from ..files import digest
-from ..graphs import SceneId
-from ..manifest import instance_of
-from ..provenance import versioned
+from ..cache.stages import POINTS, Kind, Stage
+from ..core.config import PrepareSettings
+from ..core.files import digest
+from ..core.manifest import instance_of
+from ..core.migrations import version_1_frame_settings
+from ..core.provenance import versioned
+from ..core.takes import ScanId
+from ..core.timing import Timeline
 from ..sources.clouds import CloudFile
 from ..sources.dataset import Dataset
 from ..sources.recording import Scan
+
+Stamp = Callable[[Path], object]
 
 
 @dataclass(frozen=True)
@@ -21,66 +25,81 @@ class BlockPlan:
     scans: list[Scan]
     lead_in: list[Scan]
     """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
-    after_gaps: list[SceneId]
+    after_gaps: list[ScanId]
     """Those of both that have no past."""
-    inputs: dict[str, str]
-    """By stage, a hash of the settings and files. Version 1 of the code took this as the fingerprint."""
-    fingerprints: dict[str, str]
-    """The same with the version of the code."""
+    inputs: dict[Stage, str]
+    """A hash of the settings and files. Version 1 of the code took this as the fingerprint."""
 
     @property
     def name(self) -> str:
         return str(self.scans[0].id)
 
+    def fingerprint(self, stage: Stage) -> str:
+        """Its inputs with the version of the code."""
+        made_from = self.inputs[stage]
+        if stage.kind is Kind.PROJECTIONS:  # They are of the anchors, and so go out of date with the code of those.
+            made_from = versioned(Kind.POINTS, made_from)
+        return versioned(stage.kind, made_from)
+
+
+def _stamp(path: Path) -> object:
+    """A file's name, size and time. Hashing 163 GB would take longer than preparing it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "missing"
+    return path.parent.name, path.name, status.st_size, status.st_mtime_ns
+
+
+def _cloud_inputs(scan: Scan, stamp: Stamp) -> object:
+    source = scan.cloud
+    if source is None:
+        return None
+    geometry = source.units_per_metre if isinstance(source, CloudFile) else [repr(v.camera) for v in source.views]
+    return [stamp(path) for path in source.files()], geometry
+
+
+def _target_inputs(scan: Scan, view: int, stamp: Stamp) -> object:
+    if scan.graph is None:
+        return None
+    located = None
+    if scan.poses or scan.instances:
+        files = [source and stamp(source.path) for source in (scan.poses, scan.instances)]
+        located = [*files, _cloud_inputs(scan, stamp)]
+    drawn = scan.drawn_boxes.get(view, {})
+    inputs: list[object] = [{name: drawn.get(name) for name in scan.graph.entities}, scan.graph.relations, located]
+    if scan.poses and scan.poses.staff_names is not None:
+        inputs.append(scan.poses.staff_names)
+    if drawn and (undrawn := scan.graph.entities.keys() - drawn.keys()):  # Unknown, which is not out of view.
+        inputs.append(sorted(undrawn))
+    return inputs
+
+
+def _plan_block(
+    dataset: Dataset, settings: PrepareSettings, lead_in: list[Scan], scans: list[Scan], timeline: Timeline
+) -> BlockPlan:
+    manifest = dataset.manifest
+    stamp = cache(_stamp)
+    vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
+    after_gaps = [scan.id for scan in (lead_in + scans)[1:] if timeline.stretch(scan.id) == scan.id]
+    inputs = {}
+    if scans[0].cloud:
+        clouds = [_cloud_inputs(scan, stamp) for scan in lead_in + scans]
+        inputs[POINTS] = digest(settings.points.model_dump(), len(lead_in), clouds, *after_gaps)
+    for view in settings.views:
+        camera = scans[0].cameras[view].model_dump() if view in scans[0].cameras else None
+        photos = [stamp(scan.photos[view]) for scan in scans]
+        labels = digest(vocabulary, [_target_inputs(scan, view, stamp) for scan in scans])
+        inputs[Stage(Kind.FRAMES, view)] = digest(version_1_frame_settings(settings.frames), photos)
+        if POINTS in inputs:
+            inputs[Stage(Kind.PROJECTIONS, view)] = digest(inputs[POINTS], camera)
+        inputs[Stage(Kind.TARGETS, view)] = digest(labels, camera)
+    return BlockPlan(scans, lead_in, after_gaps, inputs)
+
 
 def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:
-    @cache
-    def stamp(path: Path | None) -> object:
-        """A file's name, size and time. Hashing 163 GB would take longer than preparing it."""
-        try:
-            return path and (path.parent.name, path.name, (status := path.stat()).st_size, status.st_mtime_ns)
-        except OSError:
-            return "missing"
-
-    def cloud(scan: Scan) -> object:
-        source = scan.cloud
-        geometry = source.units_per_metre if isinstance(source, CloudFile) else [repr(v.camera) for v in source.views]
-        return [stamp(path) for path in source.files()], geometry
-
-    def target(scan: Scan) -> object:
-        if scan.graph is None:
-            return None
-        located = (stamp(scan.poses), stamp(scan.instances), cloud(scan)) if scan.poses or scan.instances else None
-        return (
-            scan.graph.entities,
-            scan.graph.relations,
-            located,
-            *([] if scan.staff_names is None else [scan.staff_names]),
-        )
-
-    manifest, timeline = dataset.manifest, dataset.timeline()
-    vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
+    timeline = dataset.timeline()
     for take in dataset.takes.values():
-        cameras = {view: take[0].cameras[view].model_dump() for view in settings.views}
         for start in range(0, len(take), settings.block_scans):
-            scans = take[start : start + settings.block_scans]
             lead_in = take[max(0, start - settings.points.span + 1) : start]
-            after_gaps = [s.id for s in (lead_in + scans)[1:] if timeline.stretch(s.id) == s.id]
-            clouds = [cloud(scan) for scan in lead_in + scans]
-            points = digest(settings.points.model_dump(), len(lead_in), clouds, *after_gaps)
-            labels, inputs = digest(vocabulary, [target(scan) for scan in scans]), {POINTS: points}
-            fingerprints = {POINTS: versioned(POINTS, points)}
-            for view in settings.views:
-                photos = [stamp(scan.photos[view]) for scan in scans]
-                of_this_view = {
-                    FRAMES: digest(settings.frames.model_dump(), photos),
-                    PROJECTIONS: digest(points, cameras[view]),
-                    TARGETS: digest(labels, cameras[view]),
-                }
-                for stage, own in of_this_view.items():
-                    inputs[of_view(stage, view)] = own
-                    # Projections are of the anchors, and so go out of date with the code that chose those.
-                    made_from = versioned(POINTS, own) if stage == PROJECTIONS else own
-                    fingerprints[of_view(stage, view)] = versioned(stage, made_from)
-            yield BlockPlan(scans, lead_in, after_gaps, inputs, fingerprints)
-        stamp.cache_clear()
+            yield _plan_block(dataset, settings, lead_in, take[start : start + settings.block_scans], timeline)

@@ -5,23 +5,27 @@ from pathlib import Path
 import numpy as np
 
 from ..cache.blocks import write_block
-from ..cache.index import TEXT, add_stage, read_index, write_index, writing
+from ..cache.index import add_stage, lock_cache, read_index, write_index
 from ..cache.reader import Cache
+from ..cache.stages import TEXT, Kind
 from ..cache.text import LLAVA_MED, model_name, prompts, text_block
-from ..errors import InputError
-from ..files import digest
-from ..provenance import versioned
+from ..core.errors import InputError
+from ..core.files import digest
+from ..core.provenance import versioned
 
 
 def embed_text(cache: Path, model: str = LLAVA_MED) -> bool:
     """Stores `model`'s embeddings beside any others and makes them the default. Returns whether it had to compute."""
     read_index(cache)
-    with writing(cache):
-        opened, model = Cache(cache), model_name(model)
+    with lock_cache(cache):
+        opened = Cache(cache)
+        model = model_name(model)
         triplets, predicates = sentences = prompts(opened.manifest)
         files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path(model).glob("*.*"))]
-        block, fingerprint = text_block(opened, model), versioned(TEXT, digest(model, files, sentences))
-        if computed := not block.matches(fingerprint):
+        block = text_block(opened, model)
+        fingerprint = versioned(Kind.TEXT, digest(model, files, sentences))
+        computed = not block.matches(fingerprint)
+        if computed:
             from .language_model import embed_sentences
 
             vectors = embed_sentences(model, triplets + predicates).numpy()

@@ -6,15 +6,18 @@ from functools import cache
 from itertools import cycle
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from ..graphs import Box, SceneGraph
-from ..manifest import is_staff
-from ..sources.cameras import Array
-from .matching import Renaming
+from ..core.arrays import Array
+from ..core.graphs import Box, SceneGraph
+from ..core.manifest import is_staff
+from ..scoring.matching import Renaming
 
 PANEL = (640, 480)
-INK, FAINT, RED, BLUE = "#1c2430", "#b9c0ca", "#d62728", "#1f6fb2"
+INK = "#1c2430"
+FAINT = "#b9c0ca"
+RED = "#d62728"
+BLUE = "#1f6fb2"
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#7b52ab", "#8c564b", "#17a2b8", "#6b8e23")
 UNNAMED = "CloseTo"
 """Four relations in five are this one, so it is drawn as a bare line."""
@@ -40,17 +43,17 @@ def _titled(image: Image.Image, title: str) -> Image.Image:
 
 
 def draw_view(frame: Array, boxes: Mapping[str, Box | None], pixels: Array | None, title: str) -> Image.Image:
-    image = Image.fromarray(frame).resize(PANEL, Image.Resampling.BICUBIC)
+    image = ImageOps.contain(Image.fromarray(frame), PANEL, Image.Resampling.BICUBIC)
     draw = ImageDraw.Draw(image)
-    for x, y in [] if pixels is None else (pixels[pixels[:, 2] > 0, :2] * PANEL).tolist():
+    for x, y in [] if pixels is None else (pixels[pixels[:, 2] > 0, :2] * image.size).tolist():
         draw.rectangle((x - 0.5, y - 0.5, x + 0.5, y + 0.5), "#ffe400")
     colours = dict(zip(sorted(boxes), cycle(COLOURS)))
-    placed = {name: np.multiply(box, PANEL * 2).tolist() for name, box in boxes.items() if box}
+    placed = {name: np.multiply(box, image.size * 2).tolist() for name, box in boxes.items() if box}
     for name, corners in placed.items():
         draw.rectangle(corners, outline=colours[name], width=2)
     for name, (x0, y0, _, y1) in placed.items():
         # People's tags go at their feet, clear of the furniture's.
-        at = x0 + 3, min(y1 + 12, PANEL[1] - 4) if is_staff(name) else max(y0 - 3, 13)
+        at = x0 + 3, min(y1 + 12, image.height - 4) if is_staff(name) else max(y0 - 3, 13)
         _tag(draw, at, name, "white", colours[name], 11, "ls")
     return _titled(image, title)
 
@@ -77,7 +80,8 @@ def renamed(predicted: SceneGraph, renaming: Renaming) -> SceneGraph:
 
 def _arrow(draw: ImageDraw.ImageDraw, start: Array, end: Array, colour: str) -> None:
     along = (end - start) / max(np.linalg.norm(end - start), 1)
-    across, tip = np.array([-along[1], along[0]]), start + 0.78 * (end - start)
+    across = np.array([-along[1], along[0]])
+    tip = start + 0.78 * (end - start)
     draw.line([*(start + 5 * across), *(end + 5 * across)], colour, 4)
     corners = [tip + 5 * across, tip - 26 * along + 16 * across, tip - 26 * along - 6 * across]
     draw.polygon([tuple(corner) for corner in corners], colour)
@@ -88,13 +92,17 @@ def draw_graph(
 ) -> Image.Image:
     """Against a `truth`, whatever differs from it is red."""
     image = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")
-    draw, nodes = ImageDraw.Draw(image), nodes or sorted(graph.entities)
+    draw = ImageDraw.Draw(image)
+    nodes = nodes or sorted(graph.entities)
     angles = {name: 2 * math.pi * (number + 0.25) / len(nodes) for number, name in enumerate(nodes)}
     at = {name: np.array([640 + 480 * math.sin(angle), 450 - 390 * math.cos(angle)]) for name, angle in angles.items()}
-    shown, true = graph.by_pair(), (truth or graph).by_pair()
+    shown = graph.by_pair()
+    true = (truth or graph).by_pair()
     labels = []
     for pair in sorted(shown.keys() | true.keys(), key=lambda pair: (shown.get(pair) != UNNAMED, pair)):
-        start, end, wrong = at[pair[0]], at[pair[1]], shown.get(pair) != true.get(pair)
+        start = at[pair[0]]
+        end = at[pair[1]]
+        wrong = shown.get(pair) != true.get(pair)
         if shown.get(pair) == UNNAMED and not wrong:
             draw.line([*start, *end], FAINT, 3)
         else:

@@ -9,64 +9,58 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from ..files import MANIFESTS, write_json, write_text
-from ..manifest import class_of
-from ..sources.cameras import Array
-from ..sources.images import decode_photo
-from ..tables import latex_text, terminal_text, write_csv
-from ..train.run import read_metrics
-from ..writing import publishing
+from ..core.arrays import Array
+from ..core.files import write_json, write_text
+from ..core.manifest import class_of
+from ..core.tables import terminal_text, write_csv
+from ..core.takes import Take
+from ..core.writing import publishing
+from ..runs.record import read_metrics
+from ..scoring.matching import box_array, overlaps
+from ..scoring.scores import EMPTY, Scores, period_of
 from .drawing import draw_comparison, draw_view, renamed, sheet
 from .evaluation import Evaluation
-from .matching import box_array, overlaps
-from .scores import EMPTY, Scores, block_of
+from .templating import render
 
-TABLE, BY_TAKE, INPUTS, PAGE = "per_predicate.csv", "per_take.csv", "report_inputs.json", "report.html"
-WORST_SCENES = 4
+TABLE = "per_predicate.csv"
+BY_TAKE = "per_take.csv"
+INPUTS = "report_inputs.json"
+PAGE = "report.html"
+WORST_SCANS = 4
 CURVES = {"loss": "Training loss", "val_macro_f1": "Validation F1, plain decoding", "samples_per_s": "Samples a second"}
-
-
-def render(template: str, **values: Any) -> str:
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=select_autoescape(["html.jinja"]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["latex"] = latex_text
-    return templates.get_template(template).render(values)
 
 
 Spans = list[tuple[float, float]]
 
 
 class Chart(NamedTuple):
-    take: int
+    take: Take
     length_s: float
     rows: list[tuple[str, Spans, Spans]]
     """For each predicate, the seconds from and to which it is true, and those in which it is predicted."""
 
 
-def _chart(scores: Scores, take: int) -> Chart:
-    scenes, confusion, timeline = scores.scenes[scores.span(take)], scores.confusion[scores.span(take)], scores.timeline
+def _chart(scores: Scores, take: Take) -> Chart:
+    scans = scores.scans[scores.span(take)]
+    confusion = scores.confusion[scores.span(take)]
+    timeline = scores.timeline
 
     def spans(holds: Array) -> Spans:
-        runs = timeline.runs([scenes[index] for index in np.flatnonzero(holds)])
-        return [(timeline.start_s(run[0]), timeline.end_s(run[-1])) for run in runs]
+        sequences = timeline.unbroken_sequences([scans[index] for index in np.flatnonzero(holds)])
+        return [(timeline.start_s(own[0]), timeline.end_s(own[-1])) for own in sequences]
 
     true, predicted = (map(spans, confusion.sum(axis=axis).T) for axis in (2, 1))
-    rows = zip(scores.labels[:-1], true, predicted)
-    return Chart(take, timeline.end_s(scenes[-1]), list(rows))
+    rows = zip(scores.predicates, true, predicted)
+    return Chart(take, timeline.end_s(scans[-1]), list(rows))
 
 
 def _curves(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
-    metrics = read_metrics(evaluation.saved.folder) if evaluation.saved else []
+    metrics = read_metrics(evaluation.model.folder) if evaluation.model else []
     for key, title in CURVES.items():
         if logged := [(row["step"], row[key]) for row in metrics if key in row]:
-            last, top = metrics[-1]["step"], max(1e-9, *(value for _, value in logged))
+            last = metrics[-1]["step"]
+            top = max(1e-9, *(value for _, value in logged))
             points = [(round(300 * step / last, 1), round(120 - 120 * value / top, 1)) for step, value in logged]
             yield {"title": title, "points": points, "top": top, "steps": last, "final": logged[-1][1]}
 
@@ -74,8 +68,9 @@ def _curves(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
 def detector_recall(evaluation: Evaluation) -> list[tuple[str, int, float, float | None]]:
     """For each class: its true entities, the share that was found, and the share of its boxes met with IoU 0.5."""
     true, found, boxed, met = (Counter[str]() for _ in range(4))
-    for scene, graph in evaluation.truth.items():
-        guess, renaming = evaluation.predicted.get(scene, EMPTY), evaluation.scores.renamings[scene]
+    for scan, graph in evaluation.truth.items():
+        guess = evaluation.predicted.get(scan, EMPTY)
+        renaming = evaluation.scores.renamings[scan]
         true.update(map(class_of, graph.entities))
         found.update(map(class_of, renaming.values()))
         if evaluation.origin:
@@ -86,29 +81,31 @@ def detector_recall(evaluation: Evaluation) -> list[tuple[str, int, float, float
     return [(c, true[c], found[c] / true[c], met[c] / boxed[c] if boxed[c] else None) for c in classes]
 
 
-def _worst_scenes(evaluation: Evaluation) -> Iterator[tuple[str, int, str]]:
-    """At most one from each block of time, since neighbours look alike."""
+def _worst_scans(evaluation: Evaluation) -> Iterator[tuple[str, int, str]]:
+    """At most one from each period of time, since neighbours look alike."""
     scores, cache = evaluation.scores, evaluation.cache
     errors = scores.confusion.sum(axis=(1, 2)) - scores.confusion.trace(axis1=1, axis2=2)
-    ranked = sorted((count, scene) for count, scene in zip(errors.tolist(), scores.scenes) if count)
-    by_block = {block_of(scene, scores.timeline): (count, scene) for count, scene in ranked}
-    for count, scene in sorted(by_block.values(), reverse=True)[:WORST_SCENES]:
-        predicted = renamed(evaluation.predicted.get(scene, EMPTY), scores.renamings[scene])
-        panels = draw_comparison(predicted, evaluation.truth[scene])
-        if cache and evaluation.origin and scene.scan < cache.index.takes.get(scene.take, 0):
-            frame = decode_photo(cache.frame(scene, evaluation.origin.view))
+    ranked = sorted((count, scan) for count, scan in zip(errors.tolist(), scores.scans) if count)
+    by_period = {period_of(scan, scores.timeline): (count, scan) for count, scan in ranked}
+    for count, scan in sorted(by_period.values(), reverse=True)[:WORST_SCANS]:
+        predicted = renamed(evaluation.predicted.get(scan, EMPTY), scores.renamings[scan])
+        panels = draw_comparison(predicted, evaluation.truth[scan])
+        if cache and evaluation.origin and cache.holds(scan):
+            frame = cache.frame(scan, evaluation.origin.view)
             panels.insert(0, draw_view(frame, predicted.entities, None, "predicted boxes"))
-        sheet(panels, len(panels)).save(picture := BytesIO(), "JPEG", quality=85)
-        yield str(scene), count, base64.b64encode(picture.getvalue()).decode()
+        picture = BytesIO()
+        sheet(panels, len(panels)).save(picture, "JPEG", quality=85)
+        yield str(scan), count, base64.b64encode(picture.getvalue()).decode()
 
 
 def write_report(evaluation: Evaluation, out: Path) -> str:
     """Returns the same figures as text for the terminal."""
-    scores, cautions, facts = evaluation.scores, evaluation.cautions(), evaluation.facts()
+    scores = evaluation.scores
+    cautions = evaluation.cautions()
+    facts = evaluation.facts()
     by_take = {take: scores.table(take) for take in evaluation.takes}
-    published = (
-        pd.read_csv(MANIFESTS / "published.csv", index_col=0) if evaluation.is_published_test else pd.DataFrame()
-    )
+    published_file = evaluation.published_scores()
+    published = pd.read_csv(published_file, index_col=0) if published_file else pd.DataFrame()
     page = render(
         "report.html.jinja",
         evaluation=evaluation,
@@ -121,7 +118,7 @@ def write_report(evaluation: Evaluation, out: Path) -> str:
         timelines=[_chart(scores, take) for take in evaluation.takes],
         curves=list(_curves(evaluation)),
         recall=detector_recall(evaluation),
-        worst=list(_worst_scenes(evaluation)),
+        worst=list(_worst_scans(evaluation)),
     )
     with publishing(out, "report", [TABLE, BY_TAKE, INPUTS, PAGE]) as draft:
         write_csv(draft / TABLE, evaluation.table)

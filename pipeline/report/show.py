@@ -1,6 +1,7 @@
-"""`tritemp show`: one scene of the cache."""
+"""`tritemp show`: one scan of the cache."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,56 +9,64 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from ..cache.index import FRAMES, POINTS, PROJECTIONS, of_view
 from ..cache.reader import Cache
-from ..errors import InputError
-from ..files import replacing
-from ..graphs import SceneGraph, SceneId
-from ..predict.saved import SavedModel
-from ..sources.images import decode_photo
+from ..cache.stages import POINTS, Kind, Stage
+from ..core.errors import InputError
+from ..core.files import replacing
+from ..core.graphs import SceneGraph
+from ..core.takes import ScanId
+from ..predict.from_cache import predict_one
+from ..runs.saved import SavedModel
+from ..scoring.scores import score
 from .drawing import draw_cloud, draw_comparison, draw_graph, draw_view, renamed, sheet
-from .scores import score
 
 
-def _predicted_graph(saved: SavedModel, scene: SceneId) -> SceneGraph:
-    return saved.predict_and_keep(saved.cache.manifest.split_of(scene.take) or "test")[scene]
+def _views(cache: Cache, model: SavedModel | None) -> tuple[int, ...]:
+    return model.views if model else cache.index.prepare.views
 
 
-def describe_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) -> dict[str, Any]:
+def describe_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -> dict[str, Any]:
     """The true graph, and a model's under "predicted". Boxes are in the first view's source pixels."""
-    cache.require([POINTS])
-    points_m, view = cache.cloud(scene)[0], (saved.config.model if saved else cache.index.config.prepare).views[0]
-    size = cache.index.source_px[scene.take][view] * 2
+    view = _views(cache, model)[0]
+    truth = cache.graph(scan, view)
+    size = cache.index.source_px[scan.take][view] * 2
 
     def plain(graph: SceneGraph) -> dict[str, Any]:
         boxes = {name: box and np.multiply(box, size).round(2).tolist() for name, box in graph.entities.items()}
         return {"entities": boxes, "relations": graph.relations}
 
-    found = plain(cache.graph(scene, view)) | {"bounds_m": [points_m.min(0).tolist(), points_m.max(0).tolist()]}
-    return found | ({"predicted": plain(_predicted_graph(saved, scene))} if saved else {})
+    found = plain(truth) | {"bounds_m": None}
+    if cache.index.has_points:
+        cache.require([POINTS])
+        points_m = cache.cloud(scan).points_m
+        found["bounds_m"] = [points_m.min(0).tolist(), points_m.max(0).tolist()]
+    return found | ({"predicted": plain(predict_one(model, cache, scan))} if model else {})
 
 
-def draw_scene(cache: Cache, scene: SceneId, saved: SavedModel | None = None) -> Image.Image:
-    views = (saved.config.model if saved else cache.index.config.prepare).views
-    cache.require([POINTS, *(of_view(stage, view) for stage in (FRAMES, PROJECTIONS) for view in views)])
-    truths = [cache.graph(scene, view) for view in views]
-    frames = [decode_photo(cache.frame(scene, view)) for view in views]
-    title = f"{'simulated ' * cache.manifest.simulated}{scene}"
-    panels = [
-        draw_view(
-            frame, truth.entities, cache.read(of_view(PROJECTIONS, view), "pixels", scene), f"{title}, view {view}"
-        )
-        for view, frame, truth in zip(views, frames, truths)
-    ]
-    panels.append(draw_cloud(*cache.cloud(scene)))
-    if saved is None:
-        return sheet([*panels, draw_graph(truths[0], "true" if truths[0].entities else "no labels")], 2)
-    predicted, graphs = _predicted_graph(saved, scene), []
-    if truths[0].entities:
-        predicted = renamed(predicted, score({scene: predicted}, {scene: truths[0]}, cache.manifest).renamings[scene])
-        graphs = draw_comparison(predicted, truths[0])
-    found = draw_view(frames[0], predicted.entities, None, "predicted boxes")
-    return sheet([*panels, found, *(graphs or [draw_graph(predicted, "predicted")])], 3)
+def _true_panels(cache: Cache, scan: ScanId, views: tuple[int, ...]) -> Iterator[Image.Image]:
+    title = f"simulated {scan}" if cache.manifest.simulated else str(scan)
+    for view in views:
+        pixels = cache.read(Stage(Kind.PROJECTIONS, view), "pixels", scan) if cache.index.has_points else None
+        yield draw_view(cache.frame(scan, view), cache.graph(scan, view).entities, pixels, f"{title}, view {view}")
+    if cache.index.has_points:
+        yield draw_cloud(*cache.cloud(scan))
+
+
+def draw_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -> Image.Image:
+    views = _views(cache, model)
+    cache.require(cache.index.input_stages(views))
+    panels = list(_true_panels(cache, scan, views))
+    truth = cache.graph(scan, views[0])
+    if model is None:
+        return sheet([*panels, draw_graph(truth, "true" if truth.entities else "no labels")], 2)
+    predicted = predict_one(model, cache, scan)
+    if truth.entities:
+        predicted = renamed(predicted, score({scan: predicted}, {scan: truth}, cache.manifest).renamings[scan])
+        graphs = draw_comparison(predicted, truth)
+    else:
+        graphs = [draw_graph(predicted, "predicted")]
+    found = draw_view(cache.frame(scan, views[0]), predicted.entities, None, "predicted boxes")
+    return sheet([*panels, found, *graphs], 3)
 
 
 def _signature(picture: Image.Image) -> str:
@@ -68,7 +77,8 @@ def _signature(picture: Image.Image) -> str:
 def _is_ours(path: Path) -> bool:
     try:
         with Image.open(path) as picture:
-            return picture.info.get("comment") in (signature := _signature(picture), signature.encode())
+            signature = _signature(picture)
+            return picture.info.get("comment") in (signature, signature.encode())
     except (OSError, Image.DecompressionBombError):
         return False
 
@@ -82,6 +92,7 @@ def save_picture(picture: Image.Image, path: Path) -> None:
     with replacing(path) as partial:
         picture.save(partial)
         with Image.open(partial) as stored:  # A JPEG's pixels are not quite those that were drawn.
-            signature, notes = _signature(stored), PngInfo()
+            signature = _signature(stored)
+            notes = PngInfo()
         notes.add_text("comment", signature)
         picture.save(partial, pnginfo=notes, comment=signature)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..sources.cameras import Array
+from ..core.arrays import Array
 from .room import DARK, DRAPE, SKIN, STEEL, Furniture, knee
 from .script import INSTRUMENT, PATIENT, SIDE_TABLE, TABLE, WITH_TOOL
 from .shapes import UP, Colour, Solid, rod, unit
@@ -32,8 +32,10 @@ class Grip(NamedTuple):
 
 def at_patient(predicate: str, site: Array, ahead: Array, right: Array, phase: float) -> Grip:
     """Hands and tools for work on the point `site`, at one `phase` of the movement."""
-    swing, circle = np.sin(phase), np.sin(phase) * right + np.cos(phase) * ahead
-    hand, rest = site + 0.09 * UP - 0.1 * ahead + 0.09 * right, site - 0.08 * ahead - 0.15 * right
+    swing = np.sin(phase)
+    circle = np.sin(phase) * right + np.cos(phase) * ahead
+    hand = site + 0.09 * UP - 0.1 * ahead + 0.09 * right
+    rest = site - 0.08 * ahead - 0.15 * right
     if predicate in ("Sawing", "Drilling"):
         hand = hand + 0.09 * swing * right
         nose = hand + 0.07 * UP + 0.15 * ahead - 0.04 * right
@@ -52,7 +54,8 @@ def at_patient(predicate: str, site: Array, ahead: Array, right: Array, phase: f
         hand = hand + 0.06 * UP + 0.04 * right + 0.02 * circle
         return Grip(hand, rest, [rod(hand + 0.3 * (hand - site), site + 0.02 * UP, 0.03, (0.85, 0.8, 0.25))])
     if predicate in ("Cutting", "Suturing"):
-        hand, tip = hand + 0.03 * circle, site + 0.01 * UP + 0.03 * ahead - 0.04 * right
+        hand = hand + 0.03 * circle
+        tip = site + 0.01 * UP + 0.03 * ahead - 0.04 * right
         if predicate == "Cutting":
             return Grip(hand, rest, [rod(hand, tip + 0.03 * circle, 0.014, (0.8, 0.9, 0.95), fine=True)])
         ends = [tip + 0.05 * ahead, tip - 0.05 * ahead]
@@ -73,7 +76,8 @@ class Actor:
     def _focus(self, at: Array, links: Links, things: Mapping[str, Furniture], people: Mapping[str, Array]) -> Array:
         """The point that the person faces."""
         if TABLE in things and links.keys() & {TABLE, PATIENT}:
-            table, wound = things[TABLE], knee(things[TABLE])
+            table = things[TABLE]
+            wound = knee(things[TABLE])
             if abs(at[0] - wound[0]) < 0.5:
                 return wound
             return np.asarray(table.nearest(at, inset=0.2) + (table.half_m[1] + 0.24) * UP)
@@ -91,13 +95,17 @@ class Actor:
         right = np.array([-ahead[2], 0, ahead[0]])
         doing = links.get(PATIENT, "CloseTo")
         if doing != self.doing or doing not in STILL:
-            self.doing, self.phase = doing, self.rng.uniform(0, 2 * np.pi)
+            self.doing = doing
+            self.phase = self.rng.uniform(0, 2 * np.pi)
         chest = at + self.scale * 1.2 * UP + 0.22 * ahead
-        hands, tools = [chest + side * 0.06 * right + self.rng.normal(0, 0.015, 3) for side in (1, -1)], []
+        hands = [chest + side * 0.06 * right + self.rng.normal(0, 0.015, 3) for side in (1, -1)]
+        tools = []
         free = [0, 1]
         if doing != "CloseTo":
             grip = at_patient(doing, focus + self.rng.normal(0, 0.004, 3), ahead, right, self.phase)
-            hands, tools, free = [grip.right, grip.left], grip.tools, [1]
+            hands = [grip.right, grip.left]
+            tools = grip.tools
+            free = [1]
         for target, predicate in links.items():
             if predicate == "Operating" and target in things:
                 rail = things[target].nearest(at) + things[target].half_m[1] * UP
@@ -118,12 +126,14 @@ class Actor:
         def pair(height: float, apart: float, forward: float = 0.0) -> list[Array]:
             return [at + self.scale * (height * UP + side * apart * right) + forward * ahead for side in (-1, 1)]
 
-        shoulders, wrists = pair(1.4, 0.19, lean), hands[::-1]
+        shoulders = pair(1.4, 0.19, lean)
+        wrists = hands[::-1]
         elbows = [
             rest if np.linalg.norm(wrist - rest) < 0.46 else (shoulder + wrist) / 2 - 0.06 * UP
             for rest, shoulder, wrist in zip(pair(1.1, 0.19, lean), shoulders, wrists)
         ]
-        head, neck = pair(1.63, 0, 1.3 * lean)[0], pair(1.46, 0, lean)[0]
+        head = pair(1.63, 0, 1.3 * lean)[0]
+        neck = pair(1.46, 0, lean)[0]
         legs = [*pair(0.5, 0.1), *pair(0.05, 0.12)]
         return np.array([head, neck, *shoulders, *pair(0.92, 0.09), *elbows, *wrists, *legs])
 

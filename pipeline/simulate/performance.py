@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..manifest import Manifest, instance_of, is_staff
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.manifest import Manifest, instance_of, is_staff
 from .acting import Actor, build_body
 from .room import Room, build_furniture, lying_joints
 from .script import PATIENT, TABLE, Cue
 from .shapes import Solid
-from .staging import Stage
+from .staging import Staging
 
 
 class Scene(NamedTuple):
@@ -30,17 +30,20 @@ def _cast(cue: Cue) -> dict[str, str]:
 
 
 def perform(cues: Sequence[Cue], manifest: Manifest, rng: np.random.Generator) -> Iterator[Scene]:
-    room, stage = Room.arrange(np.array(manifest.rig[1].position_m), rng), Stage(rng)
+    room = Room.arrange(np.array(manifest.rig[1].position_m), rng)
+    stage = Staging(rng)
     actors: dict[str, Actor] = {}
     for cue in cues:
-        roles, furniture = _cast(cue), room.furniture(cue.graph, rng)
+        roles = _cast(cue)
+        furniture = room.furniture(cue.graph, rng)
         links = {
             role: {roles.get(target, target): p for subject, p, target in cue.graph.relations if subject == name}
             for name, role in roles.items()
         }
         places = stage.place(links, furniture)
         built = {name: build_furniture(name, piece) for name, piece in furniture.items()}
-        joints_m, loose = {}, room.fittings()
+        joints_m = {}
+        loose = room.fittings()
         if PATIENT in cue.graph.entities:
             joints_m[PATIENT] = lying_joints(furniture.get(TABLE, room.plan[TABLE]))
             built[PATIENT] = build_body(joints_m[PATIENT], None)

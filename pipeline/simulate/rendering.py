@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..sources.cameras import Array, Camera
-from ..sources.clouds import Cloud, load_open3d
+from ..core.arrays import Array, Cloud
+from ..core.cameras import Camera
+from .open3d_loader import load_open3d
 from .shapes import Solid, unit
 
 BACKGROUND = -1
@@ -59,9 +60,12 @@ class _Mesh:
         distances = hits["t_hit"].numpy()
         hit = np.flatnonzero(np.isfinite(distances))
         faces = hits["primitive_ids"].numpy()[hit]
-        colours, depth_m = sensor.backdrop.copy(), sensor.floor_depth_m.copy()
+        colours = sensor.backdrop.copy()
+        depth_m = sensor.floor_depth_m.copy()
         instances = np.full(len(depth_m), BACKGROUND, np.int8)
-        colours[hit], depth_m[hit], instances[hit] = self.colours[faces], distances[hit], self.instances[faces]
+        colours[hit] = self.colours[faces]
+        depth_m[hit] = distances[hit]
+        instances[hit] = self.instances[faces]
         return colours, depth_m, instances
 
 
@@ -86,7 +90,8 @@ class Shot:
         """The fused cloud and its instance labels, with sensor noise and a few stray labels."""
         parts = []
         for camera in (camera.resized(DEPTH_WIDTH_PX) for camera in rig.values()):
-            (colours, depth_m, instances), sensor = self.sensed.look(camera), _sensor(camera)
+            (colours, depth_m, instances) = self.sensed.look(camera)
+            sensor = _sensor(camera)
             chosen = (depth_m != sensor.floor_depth_m) | (self.rng.random(len(depth_m), np.float32) < FLOOR_SHARE)
             kept = np.flatnonzero(chosen & (depth_m > 0))
             noisy_m = depth_m[kept] + 0.004 * self.rng.standard_normal(len(kept), np.float32)

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graphs import Relation, SceneGraph
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.graphs import Relation, SceneGraph
 from .script import MACHINE, SIDE_TABLE, TABLE, TRAY
 from .shapes import UP, Colour, Solid, box, rod
 
-SKIN, STEEL, DRAPE, DARK = (0.87, 0.66, 0.55), (0.72, 0.74, 0.77), (0.25, 0.55, 0.6), (0.13, 0.13, 0.15)
+SKIN = (0.87, 0.66, 0.55)
+STEEL = (0.72, 0.74, 0.77)
+DRAPE = (0.25, 0.55, 0.6)
+DARK = (0.13, 0.13, 0.15)
 
 
 class Furniture(NamedTuple):

@@ -5,12 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graphs import Relation, SceneGraph
-from ..manifest import staff_name
+from ..core.graphs import Relation, SceneGraph
+from ..core.manifest import staff_name
 
-SURGEON, ASSISTANT, NURSE, ANAESTHETIST = "head-surgeon", "assistant-surgeon", "circulating-nurse", "anaesthetist"
+SURGEON = "head-surgeon"
+ASSISTANT = "assistant-surgeon"
+NURSE = "circulating-nurse"
+ANAESTHETIST = "anaesthetist"
 PATIENT, INSTRUMENT = "Patient", "instrument"
-TABLE, MACHINE, TRAY, SIDE_TABLE = "operating_table", "anesthesia_equipment", "instrument_table", "secondary_table"
+TABLE = "operating_table"
+MACHINE = "anesthesia_equipment"
+TRAY = "instrument_table"
+SIDE_TABLE = "secondary_table"
 WITH_TOOL = ("Cementing", "Cleaning", "Cutting", "Drilling", "Hammering", "Sawing", "Suturing")
 SHORTEST_SCRIPT = 80
 
@@ -37,7 +43,8 @@ class Step(NamedTuple):
 
 
 HOLD = ("Holding", INSTRUMENT)
-BEDSIDE, BY_TRAY = (PATIENT, TABLE), (PATIENT, TABLE, TRAY)
+BEDSIDE = (PATIENT, TABLE)
+BY_TRAY = (PATIENT, TABLE, TRAY)
 
 
 def _work(predicate: str) -> tuple[tuple[str, str], ...]:
@@ -108,7 +115,8 @@ def write_script(scans: int, rng: np.random.Generator) -> list[Cue]:
     total = max(scans, SHORTEST_SCRIPT)
     ends = np.round(np.cumsum(weights) / weights.sum() * (total - len(steps))).astype(int)
     lengths = 1 + np.diff(ends, prepend=0)
-    order, nurse = rng.permutation([SURGEON, ASSISTANT, NURSE, ANAESTHETIST]).tolist(), _nurse(rng)
+    order = rng.permutation([SURGEON, ASSISTANT, NURSE, ANAESTHETIST]).tolist()
+    nurse = _nurse(rng)
     cues = []
     for step, length in zip(steps, lengths):
         for _ in range(length):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..sources.cameras import Array
+from ..core.arrays import Array
 
 Colour = tuple[float, float, float]
 UP = np.array([0.0, 1.0, 0.0])

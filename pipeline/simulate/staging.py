@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..sources.cameras import Array
+from ..core.arrays import Array
 from .room import Furniture, knee
 from .script import ASSISTANT, MACHINE, PATIENT, SIDE_TABLE, SURGEON, TABLE, TRAY
 
-CLOSE_M, CLEAR_M, BODY_M = 0.48, 0.72, 0.24
+CLOSE_M = 0.48
+CLEAR_M = 0.72
+BODY_M = 0.24
 _AXIS = np.arange(-2.5, 2.4, 0.05)
 _FLOOR = np.array([(x, 0, z) for x in _AXIS for z in _AXIS])
 
@@ -36,7 +38,7 @@ def _station(role: str, links: Links, furniture: Mapping[str, Furniture]) -> Arr
     return None
 
 
-class Stage:
+class Staging:
     """Remembers where people stood, so that they sway and wander instead of jumping about."""
 
     def __init__(self, rng: np.random.Generator) -> None:

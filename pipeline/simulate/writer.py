@@ -9,18 +9,19 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from ..cluster import run_tasks
-from ..errors import InputError
-from ..files import PARTIAL, digest, write_json, write_text
-from ..graphs import SceneId
-from ..manifest import SPLITS, Manifest, is_staff, load_manifest
-from ..sources.cameras import calibration_record
-from ..sources.clouds import Cloud, load_open3d
+from ..core.arrays import Cloud
+from ..core.cluster import run_tasks
+from ..core.errors import InputError
+from ..core.files import PARTIAL, digest, write_json, write_text
+from ..core.manifest import SPLITS, Manifest, is_staff, load_manifest, manifest_path
+from ..core.takes import ScanId
+from ..core.writing import lock_folder
 from ..sources.dataset import MANIFEST_FILE, SIMULATED_FILE
-from ..sources.labels import LABEL_FILES, label_record, require_labels
-from ..sources.layouts import download
-from ..sources.poses import pose_record
-from ..writing import lock_folder
+from ..sources.layouts.four_d_or import download
+from ..sources.layouts.four_d_or.calibration import calibration_record
+from ..sources.layouts.four_d_or.labels import LABEL_FILES, label_record, require_labels
+from ..sources.layouts.four_d_or.poses import pose_record
+from .open3d_loader import load_open3d
 from .performance import perform
 from .rendering import Shot
 from .script import Cue, write_script
@@ -52,7 +53,8 @@ class _Take:
         return self.root / download.TAKE_FOLDER.format(self.number)
 
     def is_whole(self) -> bool:
-        scans, photos = len(self.cues), len(self.cues) * len(self.filming.views)
+        scans = len(self.cues)
+        photos = len(self.cues) * len(self.filming.views)
         wanted = {download.TIMESTAMPS: 1, "camera*.json": len(self.manifest.rig)}
         wanted |= {"colorimage/*.jpg": photos, "annotations/*.json": scans}
         if self.filming.depth:
@@ -80,10 +82,13 @@ def _film(take: _Take) -> None:
     rng = np.random.default_rng([filming.seed, take.number, 1])
     cameras = {view: camera.resized(filming.width) for view, camera in manifest.rig.items()}
     for view, camera in cameras.items():
-        write_json(take.file(download.CALIBRATION, view), calibration_record(camera))
-    light, counters, rows = rng.uniform(0.9, 1.08), rng.integers(0, 200, len(filming.views)), []
+        write_json(take.file(download.CALIBRATION_FILE, view), calibration_record(camera))
+    light = rng.uniform(0.9, 1.08)
+    counters = rng.integers(0, 200, len(filming.views))
+    rows = []
     for index, scene in enumerate(perform(take.cues, manifest, rng)):
-        shot, row = Shot(scene.solids, light, rng), {"pcd": f"{index:06d}"}
+        shot = Shot(scene.solids, light, rng)
+        row = {"pcd": f"{index:06d}"}
         counters = counters + rng.integers(29, 32, len(counters))
         for view, counter in zip(filming.views, counters.tolist()):
             row |= {f"color_{view}": f"{counter:06d}", f"depth_{view}": f"{counter:06d}"}
@@ -95,7 +100,7 @@ def _film(take: _Take) -> None:
         if not filming.depth:
             cloud, instances = shot.cloud(manifest.rig)
             write_cloud(take.file(download.CLOUD, index), cloud, manifest.units_per_metre)
-            np.savez_compressed(take.root / download.TRUE_INSTANCES / f"{SceneId(take.number, index)}.npz", instances)
+            np.savez_compressed(take.root / download.TRUE_INSTANCES / f"{ScanId(take.number, index)}.npz", instances)
         people = {f"Staff {name[6:]}" if is_staff(name) else name: at for name, at in scene.joints_m.items()}
         write_json(take.file(download.POSES, index), pose_record(people), indent=None)
         rows.append([1_600_000_000 * 10**9 + index * 10**9, row])
@@ -120,17 +125,20 @@ def _film_what_is_missing(take: _Take) -> None:
 def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
     real = require_labels(labels, manifest)
     takes: dict[int, list[Cue]] = {}
-    for scene, graph in real.graphs.items():
+    for scan, graph in real.graphs.items():
         # A file with gaps, or that starts late, is played as if its scans followed one another.
-        roles = {name: role for name, role in real.roles[scene].items() if role}
-        takes.setdefault(scene.take, []).append(Cue(graph, roles))
+        roles = {name: role for name, role in real.roles[scan].items() if role}
+        takes.setdefault(int(scan.take), []).append(Cue(graph, roles))
     return takes
 
 
 def _manifest(path: Path | None) -> Manifest:
-    manifest, own = load_manifest(path), load_manifest()
+    manifest = load_manifest(path)
+    own = load_manifest()
     if manifest.vocabulary != own.vocabulary or manifest.model_copy(update={"splits": own.splits}) != own:
         raise InputError(f"{path}: the simulated room has 4D-OR's entities, predicates and rig. Change only [splits].")
+    if named := [take for split in manifest.splits.values() for take in split if not isinstance(take, int)]:
+        raise InputError(f"{path}: the takes of the 4D-OR layout have numbers, so none can be called {named[0]!r}.")
     return manifest
 
 
@@ -145,8 +153,9 @@ def simulate(
 ) -> int:
     """Writes the manifest's takes, or those named. Takes in `labels` are acted out, and the rest follow a script of
     `scans` seconds. Returns the number of scans."""
-    manifest, filming = _manifest(manifest_file), filming or Filming()
-    listed_takes = {take for split in manifest.splits.values() for take in split}
+    manifest = _manifest(manifest_file)
+    filming = filming or Filming()
+    listed_takes = {take for split in manifest.splits.values() for take in split if isinstance(take, int)}
     acted = _acted(labels, manifest) if labels else {}
     if unknown := {*takes, *acted} - listed_takes:
         raise InputError(f"{manifest.name} has no take {min(unknown)}: its takes are {sorted(listed_takes)}.")
@@ -157,7 +166,7 @@ def simulate(
         for take in sorted(takes or listed_takes)
     }
     records = {
-        take: [label_record(SceneId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
+        take: [label_record(ScanId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
         for take, script in cues.items()
     }
     made_from = digest(records, manifest.splits) if manifest_file else digest(records)
@@ -167,7 +176,7 @@ def simulate(
             raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
         write_text(root / SIMULATED_FILE, notice)
         if manifest_file and not (root / MANIFEST_FILE).exists():
-            write_text(root / MANIFEST_FILE, manifest_file.read_text())
+            write_text(root / MANIFEST_FILE, manifest_path(manifest_file).read_text())
         for folder in "labels", download.TRUE_INSTANCES:
             (root / folder).mkdir(exist_ok=True)
         for split in SPLITS:

@@ -1,41 +1,21 @@
-"""Point clouds: from PCD files or fused from depth maps, with their instance labels."""
+"""Point clouds: from PCD files or fused from depth maps."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, Problems
-from ..files import reading
+from ..core.arrays import Array, Cloud
+from ..core.cameras import Camera
+from ..core.errors import InputError, Problems
+from ..core.files import reading
 from . import pcd
-from .cameras import Array, Camera
 from .images import inspect_depth, inspect_photo, read_depth_mm, read_photo
 
 FUSED_WIDTH_PX = 512
 """Depth maps are thinned to about this width, which gives a cloud as dense as 4D-OR's own."""
-
-
-def load_open3d() -> ModuleType:
-    try:
-        import open3d
-    except ImportError as error:
-        libraries = "libusb-1.0-0 libgl1 libegl1 libx11-6 libgomp1"
-        raise InputError(f"Open3D does not load ({error}). On Debian: sudo apt-get install {libraries}") from None
-    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
-    module: ModuleType = open3d
-    return module
-
-
-class Cloud(NamedTuple):
-    points_m: Array
-    """[N, 3], y up. May hold NaN, so that rows line up with the instance labels."""
-    colours: Array
-    """[N, 3] RGB, uint8."""
 
 
 @dataclass(frozen=True)
@@ -106,32 +86,3 @@ def _unproject(view: DepthView) -> Cloud:
     photo = read_photo(view.photo, view.camera, (height // step, width // step))
     colours = photo[rows * step * photo.shape[0] // height, columns * step * photo.shape[1] // width]
     return Cloud(rays[rows, columns] * depth_m + np.array(view.camera.position_m, np.float32), colours)
-
-
-def read_instance_file(path: Path) -> Array:
-    with reading(path, "instance labels"):
-        try:
-            with zipfile.ZipFile(path) as archive, archive.open("arr_0.npy") as member:
-                if np.lib.format.read_magic(member) != (1, 0):  # NumPy writes no other for a plain array.
-                    raise ValueError("arr_0 is not a plain array")
-                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-                if dtype.kind not in "iuf" or not 0 < np.prod(shape, dtype=float) <= pcd.MAX_POINTS:
-                    raise ValueError(f"arr_0 must hold at most {pcd.MAX_POINTS:,} numbers, not {shape} of {dtype}")
-                member.seek(0)
-                labels: Array = np.lib.format.read_array(member, allow_pickle=False).ravel()
-        except (zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"the npz is cut or damaged ({error})") from None
-        return labels
-
-
-def read_instances(path: Path, cloud: Cloud) -> Array:
-    """One label for each point. The file has them in the cloud's order, for every point or for the finite ones."""
-    labels = read_instance_file(path)
-    if len(labels) == len(cloud.points_m):
-        return labels
-    finite = np.isfinite(cloud.points_m).all(axis=1)
-    if len(labels) != finite.sum():
-        raise InputError(f"{path}: it has {len(labels):,} instance labels, but its cloud has {finite.sum():,} points.")
-    padded = np.full(len(cloud.points_m), -1)
-    padded[finite] = labels
-    return padded

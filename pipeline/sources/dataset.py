@@ -2,14 +2,15 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import InputError, Problems, some
-from ..manifest import SPLITS, Manifest, load_manifest
-from ..timing import Timeline
+from ..core.errors import InputError, Problems, short_list
+from ..core.manifest import SPLITS, Manifest, load_manifest
+from ..core.takes import take_named
+from ..core.timing import Timeline
 from . import layouts
 from .folders import Folder
 from .recording import Scan, Takes
@@ -21,10 +22,18 @@ SIMULATED_FILE = "SIMULATED.txt"
 @dataclass(frozen=True)
 class Dataset:
     root: Path
+    """The folder that holds the takes."""
+    named_folder: Path
+    """The one that the user named: `root` or its parent."""
+    layout: ModuleType
     manifest: Manifest
     takes: Takes
     manifest_file: Path | None = None
     label_files: tuple[Path, ...] = ()
+
+    @property
+    def has_clouds(self) -> bool:
+        return any(scan.cloud for scan in self.scans())
 
     def timeline(self) -> Timeline:
         times_s = {take: [scan.time_s for scan in scans] for take, scans in self.takes.items()}
@@ -34,9 +43,9 @@ class Dataset:
         """Where the labels and the splits come from."""
         held = {split: [take for take in self.takes if self.manifest.split_of(take) == split] for split in SPLITS}
         return [
-            f"Labels: {', '.join(map(str, self.label_files)) or 'no label file'}.",
+            f"Labels: {', '.join(map(str, self.label_files)) or 'no separate label file'}.",
             f"Manifest: {self.manifest_file or f'built in, for {self.manifest.name}'}.",
-            f"Splits: {'; '.join(f'{split} {some(takes, 20)}' for split, takes in held.items() if takes)}.",
+            f"Splits: {'; '.join(f'{split} {short_list(takes, 20)}' for split, takes in held.items() if takes)}.",
         ]
 
     def scans(self) -> Iterator[Scan]:
@@ -51,36 +60,87 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
     """The folder that holds the takes, which archives often put one level down, and the module that reads it."""
     if not data.is_dir():
         raise InputError(
-            f"There is no folder {data}. Name the 4D-OR download with --data (DATA= for make), "
+            f"There is no folder {data}. Name the recordings with --data (DATA= for make), "
             "or write a simulated one with `tritemp simulate DIR`."
         )
     readers = [import_module(f"{layouts.__name__}.{module.name}") for module in pkgutil.iter_modules(layouts.__path__)]
     for level in [data], _folders(data):
         found = [(folder, reader) for folder in level for reader in readers if reader.recognise(folder)]
         if len(found) > 1:
-            raise InputError(f"{data} holds several datasets: {some(folder for folder, _ in found)}. Name one.")
+            raise InputError(f"{data} holds several datasets: {short_list(folder for folder, _ in found)}. Name one.")
         if found:
             return found[0]
     raise InputError(f"{data} holds no recordings. Expected {', or '.join(reader.LOOKS_LIKE for reader in readers)}.")
 
 
+def _under_proper_names(takes: Takes, root: Path) -> Takes:
+    """In order, and named as a cache or a manifest would read them back."""
+    proper: Takes = {}
+    for name, scans in takes.items():
+        try:
+            take = take_named(name)
+        except ValueError as error:
+            raise InputError(f"{root}: {error}.") from None
+        if take in proper:
+            raise InputError(f"{root} holds two takes that are both number {take}. Rename one.")
+        proper[take] = scans if isinstance(name, int) else [replace(s, id=s.id._replace(take=take)) for s in scans]
+    return dict(sorted(proper.items()))
+
+
 def open_dataset(
     data: Path, problems: Problems, manifest_file: Path | None = None, default: Manifest | None = None
 ) -> Dataset:
-    """The takes under `data`, with the manifest given, else the one beside them, else `default`, else 4D-OR's."""
-    root, layout = _locate(data.absolute())
-    file = manifest_file or Folder(root).find(MANIFEST_FILE) or Folder(data.absolute()).find(MANIFEST_FILE)
+    """The takes under `data`, with the manifest given, else the one beside them, else `default` or the built-in one."""
+    data = data.absolute()
+    root, layout = _locate(data)
+    file = manifest_file or Folder(root).find(MANIFEST_FILE) or Folder(data).find(MANIFEST_FILE)
     manifest = load_manifest(file) if file or default is None else default.model_copy(update={"simulated": False})
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
-    return Dataset(root, manifest, dict(sorted(layout.read(root, manifest, problems).items())), file)
+    takes = _under_proper_names(layout.read(root, manifest, problems), root)
+    return Dataset(root, data, layout, manifest, takes, file)
+
+
+def _check_labels(dataset: Dataset, problems: Problems, required: bool) -> None:
+    bare = []
+    for take, scans in dataset.takes.items():
+        split = dataset.manifest.split_of(take)
+        unlabelled = [scan.id for scan in scans if not scan.graph]
+        if split is None:
+            problems.errors.append(
+                f"Take {take} is in no split of the manifest. Add it to [splits] in a {MANIFEST_FILE}."
+            )
+        elif len(unlabelled) == len(scans) and split != "test":
+            bare.append(take)
+        elif 0 < len(unlabelled) < len(scans):
+            problems.warnings.append(
+                f"Scans without labels are neither trained on nor scored: {short_list(unlabelled)}."
+            )
+    if bare and required:
+        place = short_list(dataset.label_files) or dataset.root
+        advice = getattr(dataset.layout, "LABEL_ADVICE", "Only test takes may be without.")
+        problems.errors.append(f"No labels for takes {bare} in {place}. {advice}")
+
+
+def with_labels(dataset: Dataset, named: Path | None, problems: Problems, required: bool = True) -> Dataset:
+    """As its layout finds them. If they are `required`, only test takes may stay without."""
+    if hasattr(dataset.layout, "attach_labels"):
+        dataset = dataset.layout.attach_labels(dataset, named, problems)
+    elif named:
+        raise InputError(f"The recordings in {dataset.root} have their labels with them. Leave --labels out.")
+    _check_labels(dataset, problems, required)
+    return dataset
 
 
 def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> None:
+    """Every scan needs these photos. If any has a cloud, all need one, and the calibration that places it."""
+    has_clouds = dataset.has_clouds
+    file = getattr(dataset.layout, "CALIBRATION_FILE", None)
     for take, scans in dataset.takes.items():
+        if has_clouds and (cloudless := [scan.id for scan in scans if not scan.cloud]):
+            problems.errors.append(f"Other scans have a cloud, but not {short_list(cloudless)}.")
         for view in views:
-            if view not in scans[0].cameras:
-                problems.errors.append(
-                    f"Take {take} has no usable calibration for camera {view} (camera{view:02d}.json)."
-                )
-            if lacking := [scan.id for scan in scans if view not in scan.photos]:
-                problems.errors.append(f"Take {take}: the timestamp list has no color_{view} for {some(lacking)}.")
+            if has_clouds and view not in scans[0].cameras:
+                hint = f" ({file.format(view)})" if file else ""
+                problems.errors.append(f"Take {take} has no usable calibration for camera {view}{hint}.")
+            if unseen := [scan.id for scan in scans if view not in scan.photos]:
+                problems.errors.append(f"Take {take} lists no photo from camera {view} for {short_list(unseen)}.")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 SUFFIXES = {"jpg": ("jpg", "jpeg", "png"), "tiff": ("tiff", "tif")}
 

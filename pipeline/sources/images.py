@@ -8,11 +8,12 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..files import reading
-from .cameras import Array, Camera
+from ..core.arrays import Array
+from ..core.cameras import Camera
+from ..core.files import reading
+from ..core.jpeg import decode_jpeg
 
 MAX_PIXELS = 50_000_000
 PHOTO_FORMATS = ("JPEG", "PNG")
@@ -30,13 +31,17 @@ def _orientation(image: Image.Image) -> int:
     return int(image.getexif().get(ExifTags.Base.Orientation) or 1) if "exif" in image.info else 1
 
 
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    return (image.height, image.width) if _orientation(image) >= 5 else image.size
+
+
 def require_shape(width: int, height: int, camera: Camera) -> None:
     across, down = camera.size_px
     if not width * height or abs(width * down / (height * across) - 1) > 0.01:
         raise ValueError(f"it is {width}x{height}, but its camera is calibrated for {across}x{down}")
 
 
-def _open(source: Path | BytesIO, camera: Camera, formats: Sequence[str]) -> Image.Image:
+def _open(source: Path | BytesIO, camera: Camera | None, formats: Sequence[str]) -> Image.Image:
     """Reads the header only, and checks it against the limit and the calibration."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -48,27 +53,25 @@ def _open(source: Path | BytesIO, camera: Camera, formats: Sequence[str]) -> Ima
         raise ValueError(f"it is not a {' or '.join(formats)} file") from None
     if too_large:
         raise ValueError(f"it has more than the limit of {MAX_PIXELS:,} pixels")
-    require_shape(*(image.size[::-1] if _orientation(image) >= 5 else image.size), camera)
+    if camera:
+        require_shape(*_upright_size(image), camera)
     return image
 
 
-def inspect_photo(path: Path, camera: Camera) -> None:
-    """Finds a cut file without decoding it."""
+def inspect_photo(path: Path, camera: Camera | None) -> tuple[int, int]:
+    """Finds a cut file without decoding it. Returns the width and height."""
     with reading(path, "photo"), _open(path, camera, PHOTO_FORMATS) as image, path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(size - min(size // 2, 4096))
         if (b"IEND" if image.format == "PNG" else b"\xff\xd9") not in file.read():
             photo_from_bytes(path.read_bytes(), camera)  # Some cameras pad their files, so only the decoder can say.
-
-
-def decode_photo(jpeg: bytes | Array, at_least: tuple[int, int] = (0, 0), strict: bool = True) -> Array:
-    """RGB [H, W, 3], shrunk inside the codec as far as (height, width) `at_least` allows."""
-    return np.asarray(simplejpeg.decode_jpeg(jpeg, min_height=at_least[0], min_width=at_least[1], strict=strict))
+        return _upright_size(image)
 
 
 def _without_spare_bytes(jpeg: bytes) -> bytes:
     """Those between the header's segments. The decoder reports only its first complaint, so they would hide damage."""
-    segments, at = [jpeg[:2]], 2
+    segments = [jpeg[:2]]
+    at = 2
     while (found := _SEGMENT.search(jpeg, at)) and not found[0].startswith(_START_OF_SCAN):
         at = found.start(1) + max(2, int.from_bytes(found[1]))
         segments.append(jpeg[found.start() : at])
@@ -78,12 +81,12 @@ def _without_spare_bytes(jpeg: bytes) -> bytes:
 def _decode_camera_jpeg(jpeg: bytes, at_least: tuple[int, int]) -> Array:
     jpeg = _without_spare_bytes(jpeg)
     try:
-        return decode_photo(jpeg, at_least)
+        return decode_jpeg(jpeg, at_least)
     except ValueError as error:
         spare = re.search(r"(\d+) extraneous bytes before marker", str(error))
         if not spare or int(spare[1]) > MAX_SPARE_BYTES or b"\xff\xd9" not in jpeg[len(jpeg) // 2 :]:
             raise
-        return decode_photo(jpeg, at_least, strict=False)
+        return decode_jpeg(jpeg, at_least, strict=False)
 
 
 def upright_rgb(image: Image.Image) -> Array:
@@ -92,7 +95,7 @@ def upright_rgb(image: Image.Image) -> Array:
     return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
 
 
-def photo_from_bytes(content: bytes, camera: Camera, at_least: tuple[int, int] = (0, 0)) -> Array:
+def photo_from_bytes(content: bytes, camera: Camera | None, at_least: tuple[int, int] = (0, 0)) -> Array:
     """RGB [H, W, 3], turned as its EXIF tag says."""
     with _open(BytesIO(content), camera, PHOTO_FORMATS) as image:
         if image.format == "PNG":
@@ -104,7 +107,7 @@ def photo_from_bytes(content: bytes, camera: Camera, at_least: tuple[int, int] =
     return upright_rgb(stored)
 
 
-def read_photo(path: Path, camera: Camera, at_least: tuple[int, int] = (0, 0)) -> Array:
+def read_photo(path: Path, camera: Camera | None, at_least: tuple[int, int] = (0, 0)) -> Array:
     with reading(path, "photo"):
         return photo_from_bytes(path.read_bytes(), camera, at_least)
 

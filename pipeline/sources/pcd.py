@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 import lzf
 import numpy as np
 
-from .cameras import Array
+from ..core.arrays import Array
 
 MAX_POINTS = 20_000_000
 ENCODINGS = ("ascii", "binary", "binary_compressed")
@@ -52,7 +52,8 @@ def read_header(file: BinaryIO) -> Header:
         entries[key] = values
         if key == "DATA":
             break
-    encoding, points = "".join(entries["DATA"]), int("".join(entries["POINTS"]))
+    encoding = "".join(entries["DATA"])
+    points = int("".join(entries["POINTS"]))
     if encoding not in ENCODINGS:
         raise ValueError(f"its DATA is {encoding!r}, and not one of {', '.join(ENCODINGS)}")
     if not 0 < points <= MAX_POINTS:
@@ -70,7 +71,8 @@ def read_header(file: BinaryIO) -> Header:
 
 def require_whole(file: BinaryIO, header: Header, file_bytes: int) -> None:
     """Checks the length of what follows the header, and leaves the file where it was."""
-    start, needed = file.tell(), header.points * header.point_bytes
+    start = file.tell()
+    needed = header.points * header.point_bytes
     if header.encoding == "ascii":
         body = file.read().strip()
         last_line = body[body.rfind(b"\n") + 1 :].split()

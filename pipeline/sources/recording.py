@@ -1,32 +1,82 @@
 """What every layout is read into: takes of scans, which name their files without opening them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from ..graphs import SceneGraph, SceneId
-from .cameras import Camera
+from ..core.arrays import Array, Cloud
+from ..core.cameras import Camera
+from ..core.graphs import Box, SceneGraph
+from ..core.takes import ScanId, Take
 from .clouds import CloudFile, DepthMaps
+from .images import inspect_photo, read_photo
+
+
+class Poses(Protocol):
+    """People's joints in the room."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def staff_names(self) -> Mapping[str, str] | None:
+        """The labels' name for each name in the file, where the file alone would not give every one."""
+
+    def covers(self, entity: str) -> bool:
+        """Whether this labelled entity would be in the file if it were in the room."""
+
+    def read(self) -> dict[str, Array]:
+        """Joints [J, 3] in metres, by the names in the labels."""
+
+    def read_everyone(self) -> dict[str, Array]:
+        """The same for all who are in the file, whatever the labels say."""
+
+
+class InstanceLabels(Protocol):
+    """For each point of a scan's cloud, the `instance` number of the entity that it belongs to."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def are_true(self) -> bool:
+        """If not, they are a detector's, and its numbers for people mean nothing."""
+
+    def count(self) -> int: ...
+
+    def read(self, cloud: Cloud) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Scan:
-    id: SceneId
-    cameras: dict[int, Camera]
-    photos: dict[int, Path]
-    cloud: CloudFile | DepthMaps
+    id: ScanId
     time_s: float
     """From the take's first scan."""
-    poses: Path | None = None
-    staff_names: Mapping[str, str] | None = None
-    """The labels' name for each name in the pose file, where counting the poses would not give every one."""
-    instances: Path | None = None
-    instances_are_true: bool = False
-    """If not, they are a detector's, and its numbers for people mean nothing."""
+    photos: Mapping[int, Path]
+    """By view."""
+    cameras: Mapping[int, Camera] = field(default_factory=dict)
+    """Needed for a view only if there is a cloud."""
+    cloud: CloudFile | DepthMaps | None = None
     graph: SceneGraph | None = None
-    boxes_view: int | None = None
-    """The camera in which the graph's boxes are drawn, if the layout brings its own."""
+    drawn_boxes: Mapping[int, Mapping[str, Box | None]] = field(default_factory=dict)
+    """By view and entity. None is out of view. An entity that is not listed gets its box from the next two."""
+    poses: Poses | None = None
+    instances: InstanceLabels | None = None
+
+    def read_photo(self, view: int, at_least: tuple[int, int] = (0, 0)) -> Array:
+        return read_photo(self.photos[view], self.cameras.get(view), at_least)
+
+    def photo_px(self, view: int) -> tuple[int, int]:
+        """Width and height, as calibrated if the camera is."""
+        return self.cameras[view].size_px if view in self.cameras else inspect_photo(self.photos[view], None)
+
+    def cloud_files(self) -> list[Path]:
+        return self.cloud.files() if self.cloud else []
+
+    def read_cloud(self) -> Cloud | None:
+        return self.cloud.read() if self.cloud else None
 
 
-Takes = dict[int, list[Scan]]
+Takes = dict[Take, list[Scan]]
 """Each take's scans, from scan 0."""

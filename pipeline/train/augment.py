@@ -5,26 +5,27 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..cache.clips import Moment
+from ..cache.clips import ScanArrays
 from ..cache.targets import GraphArrays
-from ..config import AugmentSettings
-from ..prepare.frames import resize
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.config import AugmentSettings
+from ..transforms.frames import Size, resize
 
 LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Augmentation(NamedTuple):
-    short_side: int | None = None
+    size: Size | None = None
+    """None keeps that of the cache."""
     flip: bool = False
     brightness: float = 1.0
     contrast: float = 1.0
     saturation: float = 1.0
 
     @classmethod
-    def draw(cls, settings: AugmentSettings, short_side: int | None, rng: np.random.Generator) -> "Augmentation":
+    def draw(cls, settings: AugmentSettings, size: Size | None, rng: np.random.Generator) -> "Augmentation":
         factors = 1 + settings.colour_jitter * rng.uniform(-1, 1, 3)
-        return cls(short_side, bool(rng.random() < settings.flip), *factors.tolist())
+        return cls(size, bool(rng.random() < settings.flip), *factors.tolist())
 
     def _colour_matrix(self, picture: Array) -> Array:
         """The three adjustments are affine, so one pass over the pixels makes them all."""
@@ -33,20 +34,19 @@ class Augmentation(NamedTuple):
         offset = np.full(3, self.brightness * (1 - self.contrast) * grey)
         return np.column_stack([self.brightness * self.contrast * mixing, offset])
 
-    def clip(self, moments: list[Moment]) -> list[Moment]:
-        moments = [moment.decoded() for moment in moments]
-        # From the last frame alone: a still scene must stay still, or the jitter would look like motion.
-        matrices = [self._colour_matrix(picture) for picture in moments[-1].views]
-        return [self._moment(moment, matrices) for moment in moments]
+    def clip(self, scans: list[ScanArrays]) -> list[ScanArrays]:
+        # From the last frame alone: a still scan must stay still, or the jitter would look like motion.
+        matrices = [self._colour_matrix(picture) for picture in scans[-1].views]
+        return [self._scan(scan, matrices) for scan in scans]
 
-    def _moment(self, moment: Moment, matrices: list[Array]) -> Moment:
-        views = [resize(view, self.short_side) if self.short_side else view for view in moment.views]
+    def _scan(self, scan: ScanArrays, matrices: list[Array]) -> ScanArrays:
+        views = [resize(view, self.size) if self.size else view for view in scan.views]
         views = [cv2.transform(view, matrix) for view, matrix in zip(views, matrices)]
         if not self.flip:
-            return moment._replace(views=views)
-        pixels = moment.pixels.copy()
+            return scan._replace(views=views)
+        pixels = scan.pixels.copy()
         pixels[..., 0] = pixels[..., 2] - pixels[..., 0]
-        return moment._replace(views=[cv2.flip(view, 1) for view in views], pixels=pixels)
+        return scan._replace(views=[cv2.flip(view, 1) for view in views], pixels=pixels)
 
     def graph(self, arrays: GraphArrays) -> GraphArrays:
         x0, y0, x1, y1 = arrays.boxes.T

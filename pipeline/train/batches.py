@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from ...model.tensors import Moments, Targets
-from ..cache.clips import MomentReader, stack, to_targets
+from ...model.tensors import Clips, Targets
+from ..cache.clips import ScanReader, stack, to_targets
 from ..cache.targets import NONE, GraphArrays, to_arrays
-from ..config import Config
-from ..errors import InputError
-from ..graphs import SceneId
-from ..sources.cameras import Array
+from ..core.arrays import Array
+from ..core.config import Config
+from ..core.errors import InputError
+from ..core.takes import ScanId
+from ..transforms.frames import Size, frame_size
 from .augment import Augmentation
 
 
 class Batch(NamedTuple):
-    moments: Moments
+    clips: Clips
     targets: Targets
 
 
@@ -30,13 +31,13 @@ def repeats(graphs: Sequence[GraphArrays], predicates: int, rare_share: float) -
     return np.asarray((occurs * factors).max(axis=1).round().clip(min=1), int)
 
 
-def _never_boxed_as_boxless(graphs: dict[SceneId, GraphArrays], unique: int) -> dict[SceneId, GraphArrays]:
+def _never_boxed_as_boxless(graphs: dict[ScanId, GraphArrays], unique: int) -> dict[ScanId, GraphArrays]:
     """A class that has a box in no scan is learnt as having none. Left unknown, its boxes would be arbitrary."""
     if not graphs:
         return graphs
     boxed = np.any([~np.isnan(graph.boxes[:, 0]) for graph in graphs.values()], axis=0)
     boxed[unique:] = boxed[unique:].any()
-    return {scene: graph._replace(box_unknown=graph.box_unknown & boxed) for scene, graph in graphs.items()}
+    return {scan: graph._replace(box_unknown=graph.box_unknown & boxed) for scan, graph in graphs.items()}
 
 
 @lru_cache(maxsize=4)
@@ -47,55 +48,68 @@ def _shuffled(seed: int, round_number: int, count: int) -> Array:
 class TrainingBatches(Dataset[list[Batch]]):
     """Item s is this process's share of update s, in one batch for each accumulation step."""
 
-    def __init__(self, reader: MomentReader, config: Config, process: int = 0, processes: int = 1) -> None:
-        self.reader, self.config, self.process, self.processes = reader, config, process, processes
-        manifest, train, staff = reader.cache.manifest, config.train, config.model.detector.staff_queries
-        self.unique, self.unlabelled = len(manifest.entities), to_arrays(None, manifest)
+    def __init__(self, reader: ScanReader, config: Config, process: int = 0, processes: int = 1) -> None:
+        self.reader = reader
+        self.config = config
+        self.process = process
+        self.processes = processes
+        manifest = reader.cache.manifest
+        train = config.train
+        staff = config.model.detector.staff_queries
+        self.unique = len(manifest.entities)
+        self.unlabelled = to_arrays(None, manifest)
         self.graphs = _never_boxed_as_boxless(dict(reader.cache.targets("train", config.model.views[0])), self.unique)
         if not self.graphs:
             takes = list(manifest.splits.get("train", ()))
             raise InputError(f"The cache {reader.cache.path} has no labelled scan of a training take {takes}.")
-        if (most := max(graph.present[self.unique :].sum() for graph in self.graphs.values())) > staff:
+        most = max(graph.present[self.unique :].sum() for graph in self.graphs.values())
+        if most > staff:
             raise InputError(f"A training scan has {most} staff. Raise model.detector.staff_queries from {staff}.")
-        if train.batch % (share := train.clip * train.accumulate * processes):
+        share = train.clip * train.accumulate * processes
+        if train.batch % share:
             raise InputError(
                 f"train.batch = {train.batch} is the total of one update, so it must be a multiple of train.clip x "
                 f"train.accumulate x processes, which is {share}."
             )
         counts = repeats(list(self.graphs.values()), len(manifest.predicates), train.rare_share)
-        self.round = [scene for scene, count in zip(self.graphs, counts) for _ in range(count)]
+        self.round = [scan for scan, count in zip(self.graphs, counts) for _ in range(count)]
         self.steps_per_epoch = math.ceil(len(self.graphs) / train.batch)
 
     def __len__(self) -> int:
         return self.steps_per_epoch * self.config.train.epochs
 
-    def draw(self, step: int) -> list[tuple[SceneId, Augmentation]]:
+    def _size(self, short_side: int | None) -> Size | None:
+        return frame_size(self.reader.cache.index.prepare.frames, short_side) if short_side else None
+
+    def draw(self, step: int) -> list[tuple[ScanId, Augmentation]]:
         """The last scan and the augmentation of every clip in an update."""
         train = self.config.train
-        rng, clips = np.random.default_rng([train.seed, 1, step]), train.batch // train.clip
+        rng = np.random.default_rng([train.seed, 1, step])
+        clips = train.batch // train.clip
         side = int(rng.choice(train.augment.short_sides)) if train.augment.short_sides else None
         places = (divmod(position, len(self.round)) for position in range(step * clips, (step + 1) * clips))
-        scenes = [self.round[_shuffled(train.seed, number, len(self.round))[at]] for number, at in places]
+        scans = [self.round[_shuffled(train.seed, number, len(self.round))[at]] for number, at in places]
         if self.reader.features:
-            return [(scene, Augmentation()) for scene in scenes]
-        return [(scene, Augmentation.draw(train.augment, side, rng)) for scene in scenes]
+            return [(scan, Augmentation()) for scan in scans]
+        return [(scan, Augmentation.draw(train.augment, self._size(side), rng)) for scan in scans]
 
-    def scenes(self, step: int) -> list[SceneId]:
+    def scans(self, step: int) -> list[ScanId]:
         """The samples of an update, over all processes."""
         return [
-            scene
+            scan
             for last, _ in self.draw(step)
-            for scene in self.reader.cache.timeline.leading_to(last, self.config.train.clip)
+            for scan in self.reader.cache.timeline.leading_to(last, self.config.train.clip)
         ]
 
-    def _batch(self, drawn: list[tuple[SceneId, Augmentation]]) -> Batch:
+    def _batch(self, drawn: list[tuple[ScanId, Augmentation]]) -> Batch:
         samples, model = self.config.train.clip, self.config.model
-        clips, graphs = [], []
+        clips = []
+        graphs = []
         for last, augmentation in drawn:
-            moments = self.reader.clip(last, samples + model.window - 1)
-            clips.append(moments if self.reader.features else augmentation.clip(moments))
-            scenes = self.reader.cache.timeline.leading_to(last, samples)
-            graphs += [augmentation.graph(self.graphs.get(scene, self.unlabelled)) for scene in scenes]
+            clip = self.reader.clip(last, samples + model.window - 1)
+            clips.append(clip if self.reader.features else augmentation.clip(clip))
+            scans = self.reader.cache.timeline.leading_to(last, samples)
+            graphs += [augmentation.graph(self.graphs.get(scan, self.unlabelled)) for scan in scans]
         return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))
 
     @property
@@ -107,8 +121,9 @@ class TrainingBatches(Dataset[list[Batch]]):
     def example(self, short_side: int | None) -> Batch:
         """The first batch of the run, at this size."""
         drawn = self.draw(0)[self.process :: self.processes][:: self.config.train.accumulate]
-        return self._batch([(last, augmentation._replace(short_side=short_side)) for last, augmentation in drawn])
+        return self._batch([(last, augmentation._replace(size=self._size(short_side))) for last, augmentation in drawn])
 
     def __getitem__(self, step: int) -> list[Batch]:
-        own, parts = self.draw(step)[self.process :: self.processes], self.config.train.accumulate
+        own = self.draw(step)[self.process :: self.processes]
+        parts = self.config.train.accumulate
         return [self._batch(own[part::parts]) for part in range(parts)]

@@ -10,21 +10,22 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
-from ..allowance import reuse_freed_memory
+from ...model.losses import Losses
 from ..cache.loading import Loader, plan_workers
-from ..compute.transfer import Download, size_in_bytes
-from ..compute.tuning import paths_to_try
-from ..errors import InputError
-from ..progress import progress_bar
+from ..core.compute.transfer import Download, size_in_bytes
+from ..core.compute.tuning import paths_to_try
+from ..core.errors import InputError
+from ..core.progress import progress_bar
+from ..core.resources import reuse_freed_memory
+from ..runs.checkpoints import load_optimiser, save_checkpoint, save_weights
+from ..runs.record import BEST, CHECKPOINT, LAST, RunRecord
+from ..runs.weights import Notes, Progress
 from .batches import Batch, TrainingBatches
-from .checkpoints import load_optimiser, save_checkpoint, save_weights
 from .metrics import Metrics
 from .optimiser import build_optimiser, rate_at, set_rate
-from .run import BEST, CHECKPOINT, LAST, RunRecord
 from .step import Objective, Step, sum_over_processes
 from .stopping import StopRequest
 from .validation import Validation
-from .weights import Progress
 
 
 class Diverged(InputError):
@@ -53,8 +54,13 @@ class Trainer:
         progress: Progress,
         accelerator: Accelerator,
     ) -> None:
-        self.run, self.batches, self.progress, self.accelerator = run, batches, progress, accelerator
-        self.config, self.history, self.hardware = batches.config, record.history, objective.hardware
+        self.run = run
+        self.batches = batches
+        self.progress = progress
+        self.accelerator = accelerator
+        self.config = batches.config
+        self.notes = Notes(record.history, record.anatomy())
+        self.hardware = objective.hardware
         if not self.hardware.is_gpu:
             reuse_freed_memory()
         self.model = objective.to(self.hardware.device).model
@@ -63,7 +69,8 @@ class Trainer:
         if progress.step:
             load_optimiser(self.model, self.optimiser, run / CHECKPOINT, self.config.train)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
-        self.stop, self.last_step = StopRequest(), len(batches)
+        self.stop = StopRequest()
+        self.last_step = len(batches)
         self.validation = Validation(self.model, self.hardware, batches.reader, self.config, accelerator, self.stop)
         self.queued: _Queued | None = None
 
@@ -72,16 +79,19 @@ class Trainer:
 
         Validation's workers run beside them, in what is left. The rest keeps scans.
         """
-        machine, largest = self.config.machine, self.batches.example(self.batches.short_sides[0])
-        memory_bytes, update_bytes = machine.memory_gb * 1e9, self.config.train.accumulate * size_in_bytes(largest)
-        workforce = plan_workers(machine, self.hardware.device, update_bytes, memory_bytes / 2)
-        memory_bytes -= workforce.memory_bytes
+        machine = self.config.machine
+        largest = self.batches.example(self.batches.short_sides[0])
+        memory_bytes = machine.memory_gb * 1e9
+        update_bytes = self.config.train.accumulate * size_in_bytes(largest)
+        plan = plan_workers(machine, self.hardware.device, update_bytes, memory_bytes / 2)
+        memory_bytes -= plan.memory_bytes
         memory_bytes -= self.validation.plan_memory(memory_bytes)
-        self.batches.reader.room_bytes = memory_bytes / max(1, workforce.workers)
-        return workforce.workers
+        self.batches.reader.room_bytes = memory_bytes / max(1, plan.workers)
+        return plan.workers
 
     def tune(self) -> None:
-        train, steps = self.config.train, self.last_step - self.progress.step
+        train = self.config.train
+        steps = self.last_step - self.progress.step
         scans = steps * train.batch // train.clip * (train.clip + self.config.model.window - 1)
         paths = paths_to_try(self.config.machine.compile, self.hardware, steps, scans // self.accelerator.num_processes)
         # A GPU records each picture size. On a CPU they all run the same code, and the smallest checks it soonest.
@@ -107,11 +117,13 @@ class Trainer:
         """Waits for the queued step and logs it. If it went wrong, the run ends before its weights can be saved."""
         if self.queued is None:
             return
-        step, outcome, self.queued = self.queued.step, self.queued.outcome.wait(), None
-        if not math.isfinite(outcome.losses[0] + outcome.gradient_norm):
+        step = self.queued.step
+        outcome = self.queued.outcome.wait()
+        self.queued = None
+        if not math.isfinite(Losses(*outcome.losses).total + outcome.gradient_norm):
             raise Diverged(
                 f"The loss or its gradient is not finite at step {step}, on scans "
-                f"{', '.join(map(str, self.batches.scenes(step - 1)))}. The last checkpoint is kept. "
+                f"{', '.join(map(str, self.batches.scans(step - 1)))}. The last checkpoint is kept. "
                 "Look at them with `tritemp show`, or start a run with a lower train.learning_rate."
             )
         if outcome.stop_requests:
@@ -126,9 +138,8 @@ class Trainer:
         self.metrics.write(step, {"epoch": step / self.batches.steps_per_epoch, "learning_rate": rate})
 
     def validates_at(self, step: int) -> bool:
-        return step % (self.batches.steps_per_epoch * self.config.train.validate_every) == 0 or step == len(
-            self.batches
-        )
+        between = self.batches.steps_per_epoch * self.config.train.validate_every
+        return step % between == 0 or step == len(self.batches)
 
     def validate(self) -> None:
         """A request to stop cuts it short. It then stays due, and comes first when the run resumes."""
@@ -150,18 +161,20 @@ class Trainer:
         if f1 >= self.progress.best_f1:
             self.progress.best_f1 = f1
             if self.accelerator.is_main_process:
-                save_weights(self.model, self.run / BEST, self.progress, self.history)
+                save_weights(self.model, self.run / BEST, self.progress, self.notes)
 
     def save(self) -> None:
         """The checkpoint goes last: a kill before it repeats the steps, which write the other files again."""
         self.finish_queued()
         if self.accelerator.is_main_process:
             with self.metrics.paused():
-                save_weights(self.model, self.run / LAST, self.progress, self.history)
-                save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress, self.history)
+                save_weights(self.model, self.run / LAST, self.progress, self.notes)
+                save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress, self.notes)
 
     def take_steps(self, updates: Loader[list[Batch]]) -> None:
-        progress, quiet, saved = self.progress, not self.accelerator.is_main_process, time.monotonic()
+        progress = self.progress
+        quiet = not self.accelerator.is_main_process
+        saved = time.monotonic()
         with progress_bar("train", "step", total=len(self.batches), initial=progress.step, disable=quiet) as bar:
             for parts in self.metrics.timed(updates):
                 queued = self.update(parts)

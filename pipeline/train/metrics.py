@@ -12,8 +12,8 @@ import torch
 from accelerate import Accelerator
 
 from ...model.losses import Losses
-from ..files import write_text
-from .run import METRICS, read_metrics
+from ..core.files import write_text
+from ..runs.record import METRICS, read_metrics
 
 Item = TypeVar("Item")
 HEADLINE = ("loss", "samples_per_s", "val_macro_f1")
@@ -22,7 +22,9 @@ HEADLINE = ("loss", "samples_per_s", "val_macro_f1")
 class Metrics:
     def __init__(self, run: Path, accelerator: Accelerator, first_step: int, batch: int) -> None:
         """Forgets what was logged after `first_step`, since those steps are about to be taken again."""
-        self.run, self.accelerator, self.batch = run, accelerator, batch
+        self.run = run
+        self.accelerator = accelerator
+        self.batch = batch
         self.losses: list[list[float]] = []
         self.headline: dict[str, float] = {}
         self.waited = 0.0
@@ -52,12 +54,16 @@ class Metrics:
 
     def _summarise(self) -> dict[str, float]:
         """The means since the last call."""
-        now, names = time.perf_counter(), ("loss", *(f"loss_{name}" for name in Losses._fields[1:]))
-        values, seconds = dict(zip(names, np.mean(self.losses, axis=0).tolist())), now - self.since
+        now = time.perf_counter()
+        means = zip(Losses._fields, np.mean(self.losses, axis=0).tolist())
+        values = {"loss" if name == "total" else f"loss_{name}": mean for name, mean in means}
+        seconds = now - self.since
         values |= {"samples_per_s": len(self.losses) * self.batch / seconds, "data_wait": self.waited / seconds}
         if self.accelerator.device.type == "cuda":
             values["peak_gpu_gib"] = torch.cuda.max_memory_allocated() / 2**30
-        self.losses, self.waited, self.since = [], 0.0, now
+        self.losses = []
+        self.waited = 0.0
+        self.since = now
         return values
 
     def _publish(self, step: int, values: dict[str, float]) -> dict[str, float]:

@@ -6,29 +6,41 @@ from collections.abc import Sequence
 from torch import nn
 from torch.optim import AdamW, Optimizer
 
-from ..config import TrainSettings
+from ...model.network import TriTempOR
+from ..core.config import TrainSettings
 
 _NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks", "detector.box.4")
-DROP_AT, DROP = 2 / 3, 0.1
+DROP_AT = 2 / 3
+DROP = 0.1
 
 
-def _relative_rate(name: str, parameter: nn.Parameter, settings: TrainSettings, random_parts: tuple[str, ...]) -> float:
+def _rate_of_new_layer(parameter: nn.Parameter, settings: TrainSettings) -> float:
     """Adam moves every weight by about the rate, so a layer's output moves by the rate times its number of inputs.
 
     One of ViewTemp's kernels has 20,736. At a rate that suits the other layers, it drowns the backbone's features.
     """
-    if name.startswith(("backbone.", "detector.")) and not name.startswith(_NEW_IN_DETECTOR + random_parts):
-        return settings.backbone_rate if name.startswith("backbone.resnet") else settings.detector_rate
     layer_rate = settings.learning_rate * math.prod(parameter.shape[1:])
     return min(1.0, settings.max_layer_rate / layer_rate) if settings.max_layer_rate else 1.0
 
 
-def build_optimiser(model: nn.Module, settings: TrainSettings, random_parts: Sequence[str] = ()) -> AdamW:
+def _rates_if_pretrained(model: TriTempOR, settings: TrainSettings) -> dict[nn.Parameter, float]:
+    groups = model.backbone.parameter_groups()
+    detector = [
+        values for name, values in model.detector.named_parameters("detector") if not name.startswith(_NEW_IN_DETECTOR)
+    ]
+    rates = dict.fromkeys(groups.backbone_rate, settings.backbone_rate)
+    return rates | dict.fromkeys([*groups.detector_rate, *detector], settings.detector_rate)
+
+
+def build_optimiser(model: TriTempOR, settings: TrainSettings, random_parts: Sequence[str] = ()) -> AdamW:
     """The lower rates are there to spare pretrained weights, so `random_parts` learn as new layers do."""
+    pretrained = _rates_if_pretrained(model, settings)
     groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            groups.setdefault(_relative_rate(name, parameter, settings, tuple(random_parts)), []).append(parameter)
+            is_new = parameter not in pretrained or name.startswith(tuple(random_parts))
+            rate = _rate_of_new_layer(parameter, settings) if is_new else pretrained[parameter]
+            groups.setdefault(rate, []).append(parameter)
     listed = [{"params": parameters, "relative_rate": rate} for rate, parameters in groups.items()]
     return AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
 

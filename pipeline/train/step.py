@@ -8,12 +8,12 @@ import torch
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 
-from ...model.losses import Criterion, count
+from ...model.losses import Criterion, Losses, count_targets
 from ...model.network import TriTempOR
-from ...model.tensors import Moments, Targets
-from ..compute.hardware import Hardware
-from ..compute.transfer import upload
-from ..compute.tuning import Function, Inputs, Path, Tuned
+from ...model.tensors import Clips, Targets
+from ..core.compute.hardware import Hardware
+from ..core.compute.transfer import upload
+from ..core.compute.tuning import Arguments, ExecutionPath, Function, Tuned
 from .batches import Batch
 
 ALIGNMENT = 64
@@ -25,11 +25,13 @@ class Objective(nn.Module):
 
     def __init__(self, model: TriTempOR, criterion: Criterion, hardware: Hardware) -> None:
         super().__init__()
-        self.model, self.criterion, self.hardware = model, criterion, hardware
+        self.model = model
+        self.criterion = criterion
+        self.hardware = hardware
 
-    def forward(self, moments: Moments, targets: Targets, counts: Tensor) -> Tensor:
+    def forward(self, clips: Clips, targets: Targets, counts: Tensor) -> Tensor:
         with self.hardware.autocast():
-            outputs = self.model(moments)
+            outputs = self.model(clips)
         return torch.stack(self.criterion(outputs, targets, counts))
 
 
@@ -68,10 +70,10 @@ class Step:
         self.gradients = Gradients.attach(objective.model, self.device)
         self.tuned = Tuned(self._add_gradients)
 
-    def _add_gradients(self, moments: Moments, targets: Targets, counts: Tensor) -> Tensor:
+    def _add_gradients(self, clips: Clips, targets: Targets, counts: Tensor) -> Tensor:
         with self.objective.hardware.arithmetic():
-            losses: Tensor = self.objective(moments, targets, counts)
-            losses[0].backward()
+            losses: Tensor = self.objective(clips, targets, counts)
+            Losses(*losses).total.backward()
         return losses.detach()
 
     def _differentiate(self, add_gradients: Function, parts: Sequence[Batch], counts: Tensor, seed: int) -> Tensor:
@@ -79,14 +81,14 @@ class Step:
         self.gradients.whole.zero_()
         return torch.stack([add_gradients(*part, counts) for part in parts]).sum(dim=0)
 
-    def _measure(self, add_gradients: Function, inputs: Inputs) -> dict[str, Tensor]:
-        moments, targets, counts = inputs
-        losses = self._differentiate(add_gradients, [Batch(moments, targets)], counts, seed=0)
+    def _measure(self, add_gradients: Function, inputs: Arguments) -> dict[str, Tensor]:
+        clips, targets, counts = inputs
+        losses = self._differentiate(add_gradients, [Batch(clips, targets)], counts, seed=0)
         return {"the loss": losses} | {f"the gradient of {part}": g for part, g in self.gradients.by_part.items()}
 
-    def tune(self, paths: list[Path], batches: list[Batch]) -> None:
+    def tune(self, paths: list[ExecutionPath], batches: list[Batch]) -> None:
         """Leaves the model as it was, even if a module of the user's keeps running statistics."""
-        examples = [(*batch, count(batch.targets)) for batch in upload(batches, self.device)]
+        examples = [(*batch, count_targets(batch.targets)) for batch in upload(batches, self.device)]
         buffers = {buffer: buffer.clone() for buffer in self.objective.model.buffers()}
         self.tuned.choose(paths, examples, self._measure)
         for buffer, before in buffers.items():
@@ -94,7 +96,7 @@ class Step:
 
     def __call__(self, parts: Sequence[Batch], seed: int) -> Tensor:
         """Returns this process's share of the update's losses. The gradients are those of all processes."""
-        own_counts = torch.stack([count(part.targets) for part in parts]).sum(dim=0)
+        own_counts = torch.stack([count_targets(part.targets) for part in parts]).sum(dim=0)
         parts, own_counts = upload((parts, own_counts), self.device)
         counts = sum_over_processes(own_counts)
         losses = self.tuned.run(lambda add_gradients: self._differentiate(add_gradients, parts, counts, seed))

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 
 class StopRequest:
@@ -15,7 +15,8 @@ class StopRequest:
         """To be raised once the run is saved."""
 
     def make(self, error: InputError | None = None) -> None:
-        self.is_made, self.error = True, self.error or error
+        self.is_made = True
+        self.error = self.error or error
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:

@@ -7,16 +7,16 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from ...model.network import TriTempOR
-from ..cache.clips import MomentReader
+from ..cache.clips import ScanReader
 from ..cache.loading import plan_workers
-from ..compute.hardware import Hardware
-from ..config import Config
-from ..errors import warn
+from ..core.compute.hardware import Hardware
+from ..core.config import Config
+from ..core.errors import warn
+from ..predict.chunks import Chunks, predict_chunks
 from ..predict.decoding import Decoding, decode
 from ..predict.dense import Dense
 from ..predict.inference import Inference
-from ..predict.splits import SplitChunks, predict_chunks
-from ..report.scores import score
+from ..scoring.scores import score
 from .stopping import StopRequest
 
 
@@ -25,13 +25,17 @@ class Validation:
         self,
         model: TriTempOR,
         hardware: Hardware,
-        reader: MomentReader,
+        reader: ScanReader,
         config: Config,
         accelerator: Accelerator,
         stop: StopRequest,
     ) -> None:
-        self.inference, self.machine, self.stop, self.workers = Inference(model, hardware), config.machine, stop, 0
-        self.chunks, self.manifest = SplitChunks(reader, "val", config.model.window), reader.cache.manifest
+        self.inference = Inference(model, hardware)
+        self.machine = config.machine
+        self.stop = stop
+        self.workers = 0
+        self.chunks = Chunks(reader, reader.cache.scans("val"), config.model.window, accelerator.num_processes)
+        self.manifest = reader.cache.manifest
         self.truth = reader.cache.graphs("val", config.model.views[0])
         if not self.truth and accelerator.is_main_process:
             warn("The cache has no validation labels, so the last weights stand in for the best.")
@@ -52,8 +56,8 @@ class Validation:
         if self.stop.is_made:
             return {}
         self.inference.model.eval()
-        with closing(predict_chunks(self.inference, self.chunks, self.share, self.workers, self.stop.make)) as scenes:
-            dense = dict(takewhile(lambda _: not self.stop.is_made, scenes))
+        with closing(predict_chunks(self.inference, self.chunks, self.share, self.workers, self.stop.make)) as scans:
+            dense = dict(takewhile(lambda _: not self.stop.is_made, scans))
         self.inference.model.train()
         return dense
 
@@ -62,9 +66,8 @@ class Validation:
         if not self.truth:
             return {}
         dense = dict(sorted(gather_object(list(own.items()))))
-        if len(dense) < sum(map(len, self.chunks.scenes)):
+        if len(dense) < sum(map(len, self.chunks.scans)):
             return None
-        scores = score(
-            decode(dense, Decoding(), self.manifest, self.chunks.reader.cache.timeline), self.truth, self.manifest
-        )
+        graphs = decode(dense, Decoding(), self.manifest, self.chunks.reader.cache.timeline)
+        scores = score(graphs, self.truth, self.manifest)
         return {"val_macro_f1": scores.macro_f1, "val_scans": len(dense)}

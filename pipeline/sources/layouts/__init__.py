@@ -1,1 +1,11 @@
-"""One module for each on-disk layout, with `recognise(root)` and `read(root, manifest, problems)`."""
+"""A module or folder for each on-disk layout. Any that is here is found.
+
+Each has:
+- `LOOKS_LIKE`, a few words for messages;
+- `recognise(root) -> bool`;
+- `read(root, manifest, problems) -> Takes`. Its scans may bring their graphs.
+
+It may have:
+- `attach_labels(dataset, named, problems) -> Dataset`, if its labels lie apart and `--labels` can name them;
+- `LABEL_ADVICE` and `CALIBRATION_FILE`, which tell users where the labels and a camera's calibration belong.
+"""

@@ -2,17 +2,21 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
-from ...errors import InputError, Problems, within
-from ...files import read_json, reading
-from ...graphs import Box, Relation, SceneGraph, SceneId, checked_graph
-from ...manifest import Manifest, Split
+from ...core.errors import InputError, Problems, naming_place
+from ...core.files import read_json, reading
+from ...core.graphs import Box, Relation, SceneGraph, checked_graph
+from ...core.manifest import Manifest, Split
+from ...core.takes import ScanId
 from ..clouds import CloudFile
 from ..folders import Folder
 from ..recording import Scan, Takes
+from .four_d_or.joining import LABEL_ADVICE as LABEL_ADVICE
+from .four_d_or.joining import attach_labels as attach_labels
 
 LOOKS_LIKE = "rel.json beside images/ and points/ (the TriTemp-OR authors' processed set)"
 BOXES_VIEW = 1
@@ -46,9 +50,12 @@ def recognise(root: Path) -> bool:
 
 
 def _box(annotation: _Annotation, manifest: Manifest) -> Box | None:
-    (left, top, width, height), (across, down) = annotation.bbox, manifest.rig[BOXES_VIEW].size_px
-    x0, y0 = max(left / across, 0), max(top / down, 0)
-    x1, y1 = min((left + width) / across, 1), min((top + height) / down, 1)
+    (left, top, width, height) = annotation.bbox
+    (across, down) = manifest.rig[BOXES_VIEW].size_px
+    x0 = max(left / across, 0)
+    y0 = max(top / down, 0)
+    x1 = min((left + width) / across, 1)
+    y1 = min((top + height) / down, 1)
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
 
 
@@ -56,7 +63,8 @@ def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGrap
     """Graphs by image id."""
     with reading(root / "rel.json", "relation file"):
         relations = _Relations.model_validate(read_json(root / "rel.json", "relation file"))
-    with reading(path := root / f"{split}.json", "COCO file"):
+    path = root / f"{split}.json"
+    with reading(path, "COCO file"):
         coco = _Coco.model_validate(read_json(path, "COCO file"))
         categories = {category.id: category.name for category in coco.categories}
         listed = defaultdict(list)
@@ -66,21 +74,27 @@ def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGrap
     formless = dict.fromkeys(name for name, entity in manifest.entities.items() if entity.instance is None)
     graphs = {}
     for image in sorted(image.id for image in coco.images):
-        names, where = [name for name, _ in listed[image]], f"{root / 'rel.json'}: image {image}"
+        names = [name for name, _ in listed[image]]
+        where = f"{root / 'rel.json'}: image {image}"
         try:
             rows = getattr(relations, split).get(image, [])
             triplets = [Relation(names[s], relations.rel_categories[p], names[o]) for s, o, p in rows]
         except IndexError:
             raise InputError(f"{where}: a relation refers to an annotation or predicate that is not listed.") from None
-        with within(where):
+        with naming_place(where):
             graph = checked_graph(names, triplets, manifest)
         graphs[image] = SceneGraph(dict(listed[image]) | formless, graph.relations)
     return graphs
 
 
+def _photo_name(image: int, view: int) -> str:
+    return f"images/{image}.jpg" if view == 1 else f"images/{image}_view{view}.jpg"
+
+
 def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
     """Ids run through the takes in the text order of their folder names, so take 10 comes before take 1."""
-    graphs, listed = _graphs(root, split, manifest), Folder(root)
+    graphs = _graphs(root, split, manifest)
+    listed = Folder(root)
     order = sorted(manifest.splits.get(split, ()), key=lambda take: f"{take}_")
     lengths = [manifest.scans.get(take, 0) for take in order]
     images = list(graphs)
@@ -91,7 +105,8 @@ def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
         )
     takes: Takes = {}
     for take, length in zip(order, lengths):
-        ids, images = images[:length], images[length:]
+        ids = images[:length]
+        images = images[length:]
         # A take starts before the patient is wheeled in.
         if takes and all(manifest.patient in graphs[image].entities for image in (ids[0] - 1, ids[0])):
             raise InputError(
@@ -100,16 +115,13 @@ def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
             )
         takes[take] = [
             Scan(
-                SceneId(take, index),
-                manifest.rig,
-                {
-                    view: listed.file(f"images/{image}{'' if view == 1 else f'_view{view}'}.jpg")
-                    for view in manifest.rig
-                },
-                CloudFile(listed.file(f"points/{image}.pcd"), manifest.units_per_metre),
+                ScanId(take, index),
                 index * manifest.interval_s,
-                graph=graphs[image],
-                boxes_view=BOXES_VIEW,
+                photos={view: listed.file(_photo_name(image, view)) for view in manifest.rig},
+                cameras=manifest.rig,
+                cloud=CloudFile(listed.file(f"points/{image}.pcd"), manifest.units_per_metre),
+                graph=replace(graphs[image], entities=dict.fromkeys(graphs[image].entities)),
+                drawn_boxes={BOXES_VIEW: graphs[image].entities},
             )
             for index, image in enumerate(ids)
         ]
@@ -117,22 +129,23 @@ def _labelled_takes(root: Path, split: Split, manifest: Manifest) -> Takes:
 
 
 def _test_takes(folder: Folder, manifest: Manifest) -> Takes:
-    points, images = folder.folder("points_infer"), folder.folder("images_infer")
+    points = folder.folder("points_infer")
+    images = folder.folder("images_infer")
     stems = {Path(name).stem for name in points.names() if name.endswith(".pcd")}
     stems |= {name.partition("_cam_")[0] for name in images.names() if name.endswith(".jpg")}
-    named = {SceneId.parse(stem): stem for stem in stems if re.fullmatch(r"\d{1,4}_0*\d{1,5}", stem)}
+    named = {ScanId.parse(stem): stem for stem in stems if re.fullmatch(r"\d{1,4}_0*\d{1,5}", stem)}
     takes: Takes = {}
     for take, last in dict(sorted(named.keys())).items():
-        scenes = [SceneId(take, index) for index in range(last + 1)]
+        scans = [ScanId(take, index) for index in range(last + 1)]
         takes[take] = [
             Scan(
-                scene,
-                manifest.rig,
-                {view: images.file(f"{named.get(scene, scene)}_cam_{view}.jpg") for view in manifest.rig},
-                CloudFile(points.file(f"{named.get(scene, scene)}.pcd"), manifest.units_per_metre),
-                scene.scan * manifest.interval_s,
+                scan,
+                scan.number * manifest.interval_s,
+                photos={view: images.file(f"{named.get(scan, scan)}_cam_{view}.jpg") for view in manifest.rig},
+                cameras=manifest.rig,
+                cloud=CloudFile(points.file(f"{named.get(scan, scan)}.pcd"), manifest.units_per_metre),
             )
-            for scene in scenes
+            for scan in scans
         ]
     return takes
 

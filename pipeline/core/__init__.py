@@ -1,0 +1,1 @@
+"""What every stage shares: errors, files, settings, the manifest, graphs, cameras, time and hardware."""

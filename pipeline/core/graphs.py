@@ -1,0 +1,55 @@
+"""Scene graphs: the labels, the predictions and what the scorer compares."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .errors import InputError, suggestion
+from .manifest import STAFF, Manifest, class_of
+from .takes import ScanId
+
+Box = tuple[float, float, float, float]
+"""x0, y0, x1, y1 in the first view, as fractions of its width and height."""
+
+
+def to_box(corners: Iterable[float]) -> Box | None:
+    """Arrays mark a missing box with NaN."""
+    x0, y0, x1, y1 = map(float, corners)
+    return None if math.isnan(x0) else (x0, y0, x1, y1)
+
+
+class Relation(NamedTuple):
+    subject: str
+    predicate: str
+    object: str
+
+
+@dataclass(frozen=True)
+class SceneGraph:
+    entities: Mapping[str, Box | None]
+    relations: tuple[Relation, ...]
+    scores: Mapping[Relation, float] = field(default_factory=dict)
+    """The model's score for each relation; empty for labels."""
+
+    def by_pair(self) -> dict[tuple[str, str], str]:
+        return {(subject, target): predicate for subject, predicate, target in self.relations}
+
+
+Graphs = dict[ScanId, SceneGraph]
+
+
+def checked_graph(entities: Iterable[str], relations: Iterable[Relation], manifest: Manifest) -> SceneGraph:
+    """A graph from a user's file, without boxes, in an order that does not depend on the file's."""
+    names = sorted(set(entities))
+    for name in names:
+        if class_of(name) not in manifest.classes or name == STAFF:
+            raise InputError(f"unknown entity {name!r}. {suggestion(name, manifest.slot_names(1))}")
+    ordered = tuple(sorted(set(relations)))
+    seen: dict[tuple[str, str], str] = {}
+    for subject, predicate, target in ordered:
+        if predicate not in manifest.predicates:
+            raise InputError(f"unknown predicate {predicate!r}. {suggestion(predicate, manifest.predicates)}")
+        if (first := seen.setdefault((subject, target), predicate)) != predicate:
+            raise InputError(f"two predicates for the pair ({subject}, {target}): {first} and {predicate}. Keep one.")
+    return SceneGraph(dict.fromkeys(names), ordered)

@@ -1,0 +1,126 @@
+"""A dataset's splits, vocabulary, phrases and rig."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from ...model.settings import Settings
+from .cameras import Camera
+from .errors import InputError, suggestion
+from .files import MANIFESTS, read_toml, reading
+from .takes import Take
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+STAFF = "human"
+STAFF_NAME = re.compile(rf"{STAFF}_(\d+)")
+MAX_STAFF = 8
+BUILT_IN = {path.stem: path for path in sorted(MANIFESTS.glob("[!.]*.toml"))}
+DEFAULT_MANIFEST = "4d-or"
+
+
+def is_staff(name: str) -> bool:
+    return STAFF_NAME.fullmatch(name) is not None
+
+
+def staff_name(number: int) -> str:
+    return f"{STAFF}_{number}"
+
+
+def class_of(name: str) -> str:
+    return STAFF if is_staff(name) else name
+
+
+def parse_split(name: str) -> Split:
+    for split in SPLITS:
+        if name.lower() in (split, "validation" if split == "val" else split):
+            return split
+    raise InputError(f"There is no split {name!r}. {suggestion(name, SPLITS)}")
+
+
+class Entity(Settings):
+    phrase: str
+    instance: int | None = None
+
+
+class Staff(Settings):
+    phrase: str
+    first_instance: int = 10
+
+
+class Manifest(Settings):
+    name: str
+    terms: str = "Not stated."
+    simulated: bool = False
+    units_per_metre: PositiveFloat = 1.0
+    """Of the cloud files."""
+    interval_s: PositiveFloat = 1.0
+    """From one scan to the next."""
+    patient: str | None = None
+    splits: dict[Split, tuple[Take, ...]]
+    scans: dict[Take, int] = Field(default_factory=dict)
+    staff: Staff | None = None
+    """The people who have numbers in place of names, if there are any."""
+    entities: Annotated[dict[str, Entity], Field(max_length=32)]
+    predicates: Annotated[dict[str, str], Field(min_length=1, max_length=100)]
+    rig: dict[int, Camera] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_are_unambiguous(self) -> Self:
+        takes = Counter(take for split in self.splits.values() for take in split)
+        if repeated := sorted(take for take, count in takes.items() if count > 1):
+            raise ValueError(f"takes {repeated} are listed more than once in the splits")
+        if "none" in self.predicates or STAFF in map(class_of, self.entities):
+            raise ValueError(f"'none' and '{STAFF}_N' are reserved names")
+        if not self.entities and not self.staff:
+            raise ValueError("it needs entities or staff")
+        if self.patient is not None and self.patient not in self.entities:
+            raise ValueError(f"the patient, {self.patient!r}, must be one of the entities")
+        return self
+
+    @property
+    def classes(self) -> list[str]:
+        return [*self.entities, STAFF] if self.staff else [*self.entities]
+
+    @property
+    def vocabulary(self) -> tuple[list[str], list[str]]:
+        """The names that the numbers in caches and weights stand for."""
+        return list(self.entities), list(self.predicates)
+
+    def slot_names(self, staff: int = MAX_STAFF) -> list[str]:
+        """Names along the entity axis: the classes that occur once, then `staff` people if it has any."""
+        return [*self.entities, *map(staff_name, range(staff if self.staff else 0))]
+
+    @property
+    def built_in(self) -> Path | None:
+        """The manifest that comes with tritemp for this dataset, if it is a published one."""
+        return BUILT_IN.get(self.name.lower())
+
+    @property
+    def own_rig(self) -> dict[int, Camera]:
+        """A rig that users wrote stands in for calibration files. A published dataset's is no guide to any take."""
+        return {} if self.built_in else dict(self.rig)
+
+    def split_of(self, take: Take) -> Split | None:
+        return next((split for split, takes in self.splits.items() if take in takes), None)
+
+
+def manifest_path(name: str | Path) -> Path:
+    """Of a file, or else of the built-in manifest of this name."""
+    return Path(name) if Path(name).is_file() else BUILT_IN.get(str(name).lower(), Path(name))
+
+
+def load_manifest(name: str | Path | None = None) -> Manifest:
+    path = manifest_path(name) if name else BUILT_IN[DEFAULT_MANIFEST]
+    with reading(path, "manifest"):
+        return Manifest.model_validate(read_toml(path, "manifest"))
+
+
+def instance_of(name: str, manifest: Manifest) -> int | None:
+    """An entity's number in the instance labels."""
+    if manifest.staff and (staff := STAFF_NAME.fullmatch(name)):
+        return manifest.staff.first_instance + int(staff[1])
+    return manifest.entities[name].instance

@@ -1,0 +1,107 @@
+"""Gathers the predictions and the truth of a run, or of any method's prediction file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..cache.reader import Cache
+from ..core.errors import InputError, command, short_list
+from ..core.graphs import Graphs, SceneGraph
+from ..core.manifest import Manifest, Split
+from ..predict.decoding import Decoding, graphs_of
+from ..predict.decoding_file import update_decoding
+from ..predict.dense import Origin, read_entities
+from ..predict.from_cache import decode_split, keep_in_run
+from ..predict.runner import Runner
+from ..runs.saved import SavedModel
+from ..scoring.matching import Rule
+from ..scoring.official import read_official
+from ..sources.layouts.four_d_or.labels import require_labels
+from .evaluation import Evaluation
+
+
+def evaluate_split(
+    runner: Runner, cache: Cache, split: Split, decoding: Decoding, rule: Rule | None = None
+) -> Evaluation:
+    """The predictions are kept in the run."""
+    model = runner.model
+    result = decode_split(runner, cache, split, decoding)
+    keep_in_run(model, cache, split, result)
+    evaluation = Evaluation(
+        name=str(model.folder),
+        predicted=graphs_of(result.decoded),
+        truth=cache.graphs(split, model.views[0]),
+        manifest=cache.manifest,
+        rule=rule,
+        origin=result.predicted.origin,
+        cache=cache,
+        model=model,
+        decoding=decoding,
+    )
+    if absent := sorted(set(cache.manifest.splits.get(split, ())) - set(evaluation.takes)):
+        evaluation.warnings.append(f"Only part of the {split} split: the cache has no labelled scan of takes {absent}.")
+    return evaluation
+
+
+def evaluate_run(model: SavedModel, cache: Cache, split: Split | None = None, rule: Rule | None = None) -> Evaluation:
+    """Fits the decoding and predicts first, where that has not been done."""
+    split = split or cache.default_split()
+    if not cache.has_labels(split):
+        cure = command("prepare", "--cache", cache.path, "--labels", "LABELS")
+        raise InputError(f"The cache {cache.path} has no labels for the {split} split. If you have them, run {cure}.")
+    runner = Runner(model)
+    return evaluate_split(runner, cache, split, update_decoding(runner, cache.path), rule)
+
+
+def _with_boxes(graphs: Graphs, dense: Path) -> tuple[Graphs, Origin | None, list[str]]:
+    """Adds the boxes from the file that `tritemp predict` wrote beside the graphs, if it still fits them."""
+    if not dense.exists():
+        return graphs, None, []
+    try:
+        entities, origin = read_entities(dense)
+    except InputError as error:
+        return graphs, None, [f"{error} So there are no boxes, and nothing says whether these takes were held out."]
+    if unfit := [scan for scan, graph in graphs.items() if graph.entities.keys() - entities.get(scan, {}).keys()]:
+        warning = f"{dense} has other entities than the predictions in {short_list(unfit)}. Its boxes are not used."
+        return graphs, origin, [warning]
+    return {scan: replace(graph, entities=entities.get(scan, {})) for scan, graph in graphs.items()}, origin, []
+
+
+def _with_boxes_of(boxed: SceneGraph, graph: SceneGraph) -> SceneGraph:
+    return replace(graph, entities={name: boxed.entities.get(name) for name in graph.entities})
+
+
+def _in_predicted_splits(truth: Graphs, predicted: Graphs, manifest: Manifest) -> Graphs:
+    split_of = {take: manifest.split_of(take) for take in {scan.take for scan in (*predicted, *truth)}}
+    splits = {split_of[scan.take] for scan in predicted}
+    return {scan: graph for scan, graph in truth.items() if split_of[scan.take] in splits}
+
+
+def _gaps(predicted: Graphs, truth: Graphs) -> Iterator[str]:
+    if missing := sorted(truth.keys() - predicted.keys()):
+        yield (
+            f"{len(missing):,} of {len(truth):,} labelled scans are missing from the predictions "
+            f"({short_list(missing, 3)}). They are scored as having no relations."
+        )
+    if extra := sorted(predicted.keys() - truth.keys()):
+        yield f"{len(extra):,} predicted scans have no labels and are not scored ({short_list(extra, 3)})."
+
+
+def evaluate_file(
+    predictions: Path, labels: Path | None, manifest: Manifest, rule: Rule | None = None, cache: Cache | None = None
+) -> Evaluation:
+    """The truth is in `labels`, or else in the cache, which also has the true boxes."""
+    manifest = cache.manifest if cache else manifest
+    predicted, origin, warnings = _with_boxes(read_official(predictions, manifest), predictions.with_suffix(".h5"))
+    truth = cache.graphs(None, origin.view if origin else None) if cache else {}
+    if labels:
+        read = require_labels(labels, manifest)
+        manifest = manifest.model_copy(update={"simulated": manifest.simulated or read.simulated})
+        truth = {scan: _with_boxes_of(truth.get(scan, graph), graph) for scan, graph in read.graphs.items()}
+    if not predicted.keys() & truth.keys():
+        ours, theirs = (sorted({scan.take for scan in side}) for side in (predicted, truth))
+        raise InputError(f"{predictions} has no labelled scan: its takes are {ours}, and the labels' are {theirs}.")
+    if labels is None or labels.is_dir():  # These hold every split, and only those that were predicted are meant.
+        truth = _in_predicted_splits(truth, predicted, manifest)
+    warnings += _gaps(predicted, truth)
+    return Evaluation(str(predictions), predicted, truth, manifest, rule or "best", origin, cache, warnings=warnings)

@@ -1,0 +1,72 @@
+"""Builds a run's network, and holds the user's own parts to what they must do."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from ...model.backbone import Backbone
+from ...model.network import Parts, TriTempOR
+from ...model.settings import ModelSettings
+from ...model.tensors import Shape
+from ..core.errors import InputError, short_list
+from .anatomy import Architecture
+from .checkpoints import load_weights
+from .library_backbone import LibraryBackbone
+from .parts import OwnParts, class_name, require_named
+from .record import RunRecord
+from .saved import SavedModel
+
+PROBE_CELLS = (4, 6)
+
+
+def _check_parameter_groups(backbone: Backbone, name: str) -> None:
+    listed = Counter(id(parameter) for group in backbone.parameter_groups() for parameter in group)
+    if unfit := [
+        key for key, values in backbone.named_parameters() if values.requires_grad and listed[id(values)] != 1
+    ]:
+        raise InputError(
+            f"{name}.parameter_groups must list each parameter that learns once: see {short_list(unfit, 3)}."
+        )
+
+
+def _own_backbone(make: Callable[..., Backbone], settings: ModelSettings) -> Backbone:
+    name = class_name(make)
+    backbone = None if inspect.isabstract(make) else make(settings)
+    if not isinstance(backbone, Backbone):
+        raise InputError(f"{name} must be a subclass of tritemp.Backbone, with `encode` and `parameter_groups`.")
+    _check_parameter_groups(backbone, name)
+    height, width = (backbone.stride * cells for cells in PROBE_CELLS)
+    with torch.no_grad():
+        _, *cells, channels = backbone.eval()(torch.zeros(1, height, width, 3, dtype=torch.uint8)).shape
+    if (*cells, channels) != (*PROBE_CELLS, backbone.width):
+        raise InputError(
+            f"{name} states stride {backbone.stride} and width {backbone.width}, but from {height} x {width} pixels it "
+            f"gives {channels} channels of {' x '.join(map(str, cells))} cells."
+        )
+    return backbone.train()
+
+
+def network_parts(own: OwnParts, architecture: Architecture | None) -> Parts:
+    parts = Parts(**own)
+    if "backbone" in own:
+        return parts._replace(backbone=partial(_own_backbone, parts.backbone))
+    return parts._replace(backbone=partial(LibraryBackbone, architecture)) if architecture else parts
+
+
+def build_network(record: RunRecord, own: OwnParts) -> TriTempOR:
+    """With random weights."""
+    entities, predicates = record.manifest.vocabulary
+    shape = Shape(len(entities), len(predicates), record.config.prepare.points.span, record.text_width)
+    return TriTempOR(record.config.model, shape, network_parts(own, record.backbone))
+
+
+def load_network(model: SavedModel) -> TriTempOR:
+    """On the CPU, ready to predict."""
+    require_named(model.record.network_substitutes, model.parts, f"{model.folder} was trained with")
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(model.record, model.parts)
+    load_weights(network, model.weights)
+    return network.eval()

@@ -1,0 +1,1 @@
+"""Matching people, the scores, and the official prediction file."""

@@ -1,0 +1,1 @@
+"""Tables over many runs: `ablate` and `compare`."""
