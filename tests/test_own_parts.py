@@ -154,7 +154,7 @@ def test_a_class_that_a_run_was_not_trained_with_is_refused(run):
 def test_a_script_can_prepare_on_several_workers_without_a_main_guard_and_keeps_its_threads(data):
     script = (
         "import os, tritemp\n"
-        f"print(tritemp.prepare({str(data)!r}, config={str(TINY)!r}, workers=2).scans, os.environ.get('MKL_NUM_THREADS'))"
+        f"print(tritemp.prepare({str(data)!r}, config={str(TINY)!r}, workers=2).scans, os.getenv('MKL_NUM_THREADS'))"
     )
     Path("script.py").write_text(script)
     done = subprocess.run(
