@@ -29,7 +29,8 @@ def _sparing_the_caller() -> Iterator[None]:
         yield
     finally:
         sys.modules["__main__"] = script
-        os.environ.clear()
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
         os.environ.update(environment)
 
 

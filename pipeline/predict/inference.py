@@ -18,7 +18,7 @@ from ..runs.saved import SavedModel
 from .dense import DenseScan
 
 MIN_BF16_WIDTH = 128
-"""Below this width, a CPU gets through the head sooner in one float32 batch than scan by scan in bf16."""
+"""Below this width, a CPU gets through the rest sooner in one float32 batch than scan by scan in bf16."""
 
 
 class WindowScores(NamedTuple):
@@ -72,14 +72,14 @@ class Inference:
             reuse_freed_memory()
         is_wide = model.settings.view_temp.width >= MIN_BF16_WIDTH
         self.one_by_one = hardware.bf16 and not hardware.is_gpu and is_wide
-        self.head = hardware if hardware.is_gpu or is_wide else hardware._replace(bf16=False)
+        self.after_backbone = hardware if hardware.is_gpu or is_wide else hardware._replace(bf16=False)
         self._announced = ""
 
     def fix_weights(self) -> None:
         """For a model that has stopped learning: its largest kernels are cast now, and not again for every scan."""
         self.backbone = snapshot(self.model.backbone, self.hardware)
         for mix in self.model.view_temp:
-            if self.head.bf16 and type(mix) is ViewTemp:
+            if self.after_backbone.bf16 and type(mix) is ViewTemp:
                 mix.to(torch.bfloat16)
 
     def announce(self, path: str) -> None:
@@ -94,7 +94,7 @@ class Inference:
             features = encode_pictures(self.backbone, clips.views.flatten(0, 2), self.hardware)
             clips = clips._replace(views=features.unflatten(0, clips.views.shape[:3]))
         parts = _sliding(clips, clips.views.shape[1], 1) if self.one_by_one else [clips]
-        with self.head.arithmetic(), self.head.autocast():
+        with self.after_backbone.arithmetic(), self.after_backbone.autocast():
             frames = [EncodedClips(part, self.model.per_frame(part)) for part in parts]
         return join_frames(*frames)
 
@@ -102,7 +102,7 @@ class Inference:
     def score_frames(self, frames: EncodedClips) -> WindowScores:
         """The windows of one clip."""
         parts = _sliding(frames, frames.clips.views.shape[1], self.model.window) if self.one_by_one else [frames]
-        with self.head.arithmetic(), self.head.autocast():
+        with self.after_backbone.arithmetic(), self.after_backbone.autocast():
             scores = [WindowScores.of(self.model(*part)) for part in parts]
         return map_tensors(lambda *tensors: torch.cat(tensors), *scores)
 

@@ -70,7 +70,8 @@ def check_data(job: Job, trust_geometry: bool = False) -> tuple[Problems, list[s
     summary = [f"{kind} in {dataset.root}: {len(scans):,} scans in takes {list(dataset.takes)}."]
     summary += dataset.describe()
     summary += _box_table(dataset, settings.views[0])
-    if scans and all(len(usable_views(scan, settings.views)) == len(settings.views) for scan in scans):
+    has_all_views = all(len(usable_views(scan, settings.views)) == len(settings.views) for scan in scans)
+    if has_all_views and len({scan.cloud is None for scan in scans}) == 1:
         try:
             summary.append(_disk_estimate(dataset, settings))
         except InputError as error:

@@ -7,6 +7,7 @@ import shlex
 import sys
 import textwrap
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -20,20 +21,21 @@ if TYPE_CHECKING:
 
 OwnParts = Mapping[str, Any]
 """The user's classes, by their field in `Parts`."""
+_LIBRARIES = ("tritemp", "torch", "torchvision", "timm", "transformers", "builtins", "abc", "typing")
 
 
 def class_name(part: object) -> str:
     return getattr(part, "__name__", type(part).__name__)
 
 
+@cache
 def source_hash(part: Any) -> str:
-    """Of the class and those bases that are the user's too, without comments. Empty if there is no source file."""
-    libraries = __name__.partition(".")[0], "torch", "builtins", "abc", "typing"
-    own = [
-        base
-        for base in getattr(part, "__mro__", [part])
-        if getattr(base, "__module__", "").partition(".")[0] not in libraries
-    ]
+    """Of the class and those bases that are the user's too, without comments. Empty if there is no source file.
+
+    It is taken once, since the file may be edited while the class is in use.
+    """
+    bases = getattr(part, "__mro__", [part])
+    own = [base for base in bases if getattr(base, "__module__", "").partition(".")[0] not in _LIBRARIES]
     try:
         return digest([ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(base)))) for base in own])
     except (OSError, TypeError, SyntaxError):
@@ -82,7 +84,10 @@ def import_class(name: PartName) -> Any:
 def import_parts(names: Sequence[PartName], given: "Parts | None" = None) -> OwnParts:
     """Those `given` from Python, and in their place those that settings name. The last name of a part wins."""
     named = {part: import_class(name) for part, name in {name.part: name for name in names}.items()}
-    return (given.substitutes() if given else {}) | named
+    own = (given.substitutes() if given else {}) | named
+    for part in own.values():
+        source_hash(part)
+    return own
 
 
 def require_named(wanted: Mapping[str, str], own: OwnParts, subject: str, only: Collection[str] = ()) -> None:
