@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .pipeline.api import embed_text as embed_text
     from .pipeline.api import evaluate as evaluate
     from .pipeline.api import export as export
+    from .pipeline.api import init as init
     from .pipeline.api import load_network as load_network
     from .pipeline.api import prepare as prepare
     from .pipeline.api import score as score
@@ -40,6 +41,7 @@ _HOMES = {
     "embed_text": ".pipeline.api",
     "evaluate": ".pipeline.api",
     "export": ".pipeline.api",
+    "init": ".pipeline.api",
     "load_network": ".pipeline.api",
     "prepare": ".pipeline.api",
     "score": ".pipeline.api",

@@ -24,6 +24,11 @@ app = typer.Typer(
 )
 
 
+class Layout(StrEnum):
+    four_d_or = "4d-or"
+    plain = "plain"
+
+
 class Match(StrEnum):
     boxes = "boxes"
     best = "best"
@@ -57,6 +62,10 @@ ModelOverrides = Annotated[
 ]
 Workers = Annotated[int | None, Option(min=1, help="Local processes. [default: what the job's cores and memory allow]")]
 Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units, floor, poses and cameras.")]
+SkipTests = Annotated[
+    list[str] | None,
+    Option("--skip-test", metavar="NAME", help="Skip one of those tests, as a message names it. Can be repeated."),
+]
 MatchRule = Annotated[
     Match | None, Option(help="How people are matched. [default: boxes for a run with true boxes, else best]")
 ]
@@ -84,14 +93,34 @@ def simulate(
     manifest: Annotated[
         Path | None, Option(help="A copy of 4D-OR's manifest with other splits, which may list more takes.")
     ] = None,
+    layout: Annotated[
+        Layout, Option(help="plain writes videos and a spreadsheet, as a lab would have them.")
+    ] = Layout.four_d_or,
     workers: Workers = None,
 ) -> None:
-    """Write simulated takes and labels in the 4D-OR layout."""
+    """Write simulated takes and their labels."""
     from .pipeline.simulate import writer
+    from .pipeline.simulate.filming import Filming
 
-    filming = writer.Filming(seed, width, tuple(view or (1, 6)), depth)
-    written = writer.simulate(folder, scans, take or (), labels, filming, workers, manifest)
+    filming = Filming(seed, width, tuple(view or (1, 6)), depth)
+    written = writer.simulate(folder, scans, take or (), labels, filming, workers, manifest, layout.value)
     print(f"{folder} holds {written:,} simulated scans.")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(help="A room: a folder for each take, with videos and labels.csv.")],
+    every: Annotated[float, Option(metavar="SECONDS", help="From one scan to the next.")] = 1.0,
+) -> None:
+    """Draft the manifest of your own recordings."""
+    from .pipeline.sources.layouts.plain.draft import init_room
+
+    path, notes = init_room(folder, every)
+    print(*notes, sep="\n")
+    if path.name == "manifest.toml":
+        print(f"Wrote {path}. Read it, and go on with: {join(['tritemp', 'prepare', '--data', str(folder)])}")
+    else:
+        print(f"The manifest that is there is kept, and stays in use. Wrote this draft to {path}.")
 
 
 @app.command()
@@ -103,6 +132,7 @@ def check(
     config: ConfigName = None,
     overrides: Overrides = None,
     trust_geometry: Trust = False,
+    skip_tests: SkipTests = None,
     discard_damaged: Annotated[
         bool, Option("--discard-damaged", help="Drop damaged blocks, to be built again.")
     ] = False,
@@ -113,7 +143,7 @@ def check(
         from .pipeline.prepare.job import Job
 
         problems, summary = check_data(
-            Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry
+            Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry or skip_tests or ()
         )
         print(*summary, sep="\n")
         problems.raise_errors()
@@ -138,6 +168,7 @@ def _stage_command(name: str, description: str, *kinds: str) -> None:
         workers: Workers = None,
         scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
         trust_geometry: Trust = False,
+        skip_tests: SkipTests = None,
     ) -> None:
         from .pipeline.cache.stages import PREPARED_KINDS, Kind
         from .pipeline.prepare.build import build_cache
@@ -145,7 +176,7 @@ def _stage_command(name: str, description: str, *kinds: str) -> None:
 
         job = Job.resolve(cache, data, labels, manifest, config, overrides or ())
         wanted = [Kind(kind) for kind in kinds] or PREPARED_KINDS
-        scans, built, sources = build_cache(job, cache, wanted, workers, scheduler, trust_geometry)
+        scans, built, sources = build_cache(job, cache, wanted, workers, scheduler, trust_geometry or skip_tests or ())
         print(*sources, sep="\n")
         print(f"{cache}: {scans:,} scans; " + (f"built {len(built):,} blocks." if built else "nothing to do."))
 
@@ -225,6 +256,7 @@ def predict(
     manifest: ManifestFile = None,
     overrides: ModelOverrides = None,
     trust_geometry: Trust = False,
+    skip_tests: SkipTests = None,
 ) -> None:
     """Write scene graphs, dense scores and event logs."""
     if data and split:
@@ -234,7 +266,7 @@ def predict(
         from .pipeline.predict.recordings import predict_recordings
 
         out = out or Path("predictions")
-        scans = predict_recordings(model, data, out, manifest, trust_geometry)
+        scans = predict_recordings(model, data, out, manifest, trust_geometry or skip_tests or ())
     else:
         from .pipeline.predict.from_cache import write_split
         from .pipeline.runs.saved import open_cache

@@ -48,7 +48,7 @@ def main(folder: Path) -> None:
         folder / "cache",
         np.random.default_rng(0),
     )
-    scans = job.open(Problems()).takes[1]
+    scans = job.open(Problems()).dataset.takes[1]
     cv2.setNumThreads(0)
     print("| Job | Baseline | tritemp | Ratio |\n|---|---|---|---|")
     plain = on_one_core(lambda: [baseline.prepare_scan(scan) for scan in scans[::4]]) / len(scans[::4])

@@ -19,7 +19,9 @@ from tritemp.pipeline.core.arrays import Cloud
 from tritemp.pipeline.core.files import digest
 from tritemp.pipeline.prepare.build import build_cache
 from tritemp.pipeline.prepare.job import Job
-from tritemp.pipeline.simulate.writer import Filming, simulate, write_cloud
+from tritemp.pipeline.simulate.as_four_d_or import write_cloud
+from tritemp.pipeline.simulate.filming import Filming
+from tritemp.pipeline.simulate.writer import simulate
 from tritemp.pipeline.sources.clouds import CloudFile
 
 POINTS = 600_000

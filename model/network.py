@@ -35,6 +35,18 @@ class Parts(NamedTuple):
         return {name: part for name, part in self._asdict().items() if part is not self._field_defaults[name]}
 
 
+PART_ARGUMENTS = {
+    "view_temp": ("settings", "kernels"),
+    "point_temp": ("settings", "span"),
+    "detector": ("settings", "unique"),
+    "unification": ("settings",),
+    "knowledge_transfer": ("settings", "shape"),
+    "backbone": ("settings",),
+    "head": ("settings", "shape"),
+    "loss": ("settings", "shape"),
+}
+
+
 def seeded_backbone(settings: ModelSettings, parts: Parts | None = None) -> Backbone:
     """Weights that no checkpoint fills are the same for every seed, so that all runs can share cached features."""
     with torch.random.fork_rng(devices=[]):

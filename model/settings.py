@@ -47,10 +47,12 @@ class RelationSettings(Settings):
     roi_width: PositiveInt = 64
     layers: PositiveInt = 2
     feedforward: PositiveInt = 512
+    pool_views: bool = False
+    """Not in the paper: each entity also pools from every view directly. A model without points needs this."""
 
 
 class ModelSettings(Settings):
-    views: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 6)
+    views: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (1, 6)
     """Camera numbers. Entities are found in the first."""
     window: Annotated[int, Field(ge=1, le=16)] = 3
     """The paper's l: the present frame and those before it."""

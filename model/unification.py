@@ -5,10 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .boxes import centre_size, giou, roi_align, union
-from .fusion import fusable
-from .point_temp import max_over_sets
 from .settings import ModelSettings
 from .transformer import mlp
+from .view_pooling import ViewPooling, strongest_weighted
 
 MARGIN = 0.02
 """A person's box ends at their joints. This share of the frame around it takes in their hands and tools."""
@@ -22,20 +21,23 @@ def pair_boxes(boxes: Tensor, has_box: Tensor) -> Tensor:
     return torch.where(either[..., None], union(boxes[:, :, None], boxes[:, None]), everything)
 
 
-@fusable
-def _strongest_inside(features: Tensor, inside: Tensor) -> Tensor:
-    """[N, E, C]: for each channel of `features` [N, A, C], which anchor that is `inside` [N, E, A] has its maximum."""
-    return max_over_sets(features[:, None] * inside[..., None].to(features.dtype))[1]
-
-
 def pool_in_boxes(features: Tensor, pixels: Tensor, boxes: Tensor, has_box: Tensor) -> Tensor:
     """[N, E, C]: the maximum of non-negative `features` [N, A, C] over the anchors that project into each box."""
     at = pixels[:, None, :, :2]
     low = boxes[:, :, None, :2]
     high = boxes[:, :, None, 2:]
     inside = ((low <= at) & (at <= high)).all(dim=-1) & (pixels[:, None, :, 2] > 0) & has_box[..., None]
-    winners = _strongest_inside(features, inside)
+    winners = strongest_weighted(features, inside)
     return features.gather(1, winners) * inside.gather(2, winners)
+
+
+def cells_in_boxes(maps: Tensor, boxes: Tensor, has_box: Tensor) -> Tensor:
+    """[N, E, h * w]: which cells each box touches. All, for an entity without one."""
+    x0, y0, x1, y1 = boxes[..., None].unbind(-2)
+    down, across = (torch.arange(count, device=maps.device) for count in maps.shape[1:3])
+    rows = (down + 1 > y0 * len(down)) & (down < y1 * len(down))
+    columns = (across + 1 > x0 * len(across)) & (across < x1 * len(across))
+    return (rows[..., None] & columns[..., None, :]).flatten(2) | ~has_box[..., None]
 
 
 def sample_at(maps: Tensor, pixels: Tensor) -> Tensor:
@@ -63,10 +65,12 @@ class RelationAwareUnification(nn.Module):
         self.narrow = nn.Linear(width, own.roi_width)
         self.region = nn.Linear(own.roi_size**2 * own.roi_width, width)
         self.layout = mlp(15, width, width)
-        self.entity = mlp((3 if settings.point_temp.enabled else 2) * width, 2 * width, 2 * width)
+        inputs = 2 + settings.point_temp.enabled + own.pool_views * len(settings.views)
+        self.entity = mlp(inputs * width, 2 * width, 2 * width)
         if settings.point_temp.enabled:
             self.anchor = mlp((1 + len(settings.views)) * width, width, width)
             self.points = nn.Linear(width, width)
+        self.view_pooling = nn.ModuleList(ViewPooling(width) for _ in settings.views if own.pool_views)
         self.join = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width), nn.LayerNorm(width))
 
     def forward(
@@ -90,6 +94,8 @@ class RelationAwareUnification(nn.Module):
             pooled = pool_in_boxes(self.anchor(torch.cat([points, *seen], dim=-1)).relu(), pixels[:, 0], reach, has_box)
             pairs = pairs + self.points(torch.maximum(pooled[:, :, None], pooled[:, None]))
             described.append(pooled)
+        for place, (pool, view) in enumerate(zip(self.view_pooling, maps)):
+            described.append(pool(entities, view, None if place else cells_in_boxes(view, reach, has_box)))
         subject, target = self.entity(torch.cat(described, dim=-1)).chunk(2, dim=-1)
         joined: Tensor = self.join(pairs + self.layout(layout(boxes, has_box)) + subject[:, :, None] + target[:, None])
         return joined

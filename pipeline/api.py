@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.choices import Request
 from .core.errors import warn
 from .core.files import DEFAULT_CACHE
-from .core.manifest import Split, load_manifest, parse_split
+from .core.manifest import Split, Trust, load_manifest, parse_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +47,13 @@ def _comparison_table(comparison: Comparison) -> pd.DataFrame:
     return comparison.table.set_index("method")
 
 
+def init(folder: Location, every: float = 1.0) -> Path:
+    """Drafts a room's manifest, and returns its path. Its first lines say what was assumed."""
+    from .sources.layouts.plain.draft import init_room
+
+    return init_room(Path(folder), every)[0]
+
+
 def prepare(
     data: Location | None = None,
     cache: Location = DEFAULT_CACHE,
@@ -56,7 +63,7 @@ def prepare(
     manifest: Location | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    trust_geometry: bool = False,
+    trust_geometry: Trust = False,
 ) -> Prepared:
     """Builds the blocks of the cache that are missing or out of date."""
     from .prepare.build import build_cache

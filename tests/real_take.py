@@ -7,7 +7,7 @@ import numpy as np
 from support import REAL_LABELS, SHARED, take_folder
 
 from tritemp.pipeline.core.arrays import Cloud
-from tritemp.pipeline.simulate.writer import write_cloud
+from tritemp.pipeline.simulate.as_four_d_or import write_cloud
 from tritemp.pipeline.sources.layouts.four_d_or.poses import read_poses
 
 

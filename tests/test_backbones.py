@@ -132,7 +132,6 @@ def test_a_librarys_backbone_learns_at_the_backbone_rate_and_needs_its_files_onl
 def test_frozen_features_are_those_that_the_pictures_give(own_cache, cache):
     save(TRANSFORMERS["dinov2"][0]())
     options = sets("model.backbone.weights=model")
-    assert "cache-features" in refusal("train", "--run", "run", *options)
     assert "encoded 120 frames" in cli("cache-features", *options)
     cli("train", "--run", "run", "--max-steps", 2, *options)
     model = open_model(Path("run"))
@@ -168,6 +167,9 @@ class Unlisted(Pooling):
 
 
 class Ungrouped(Backbone):
+    def __init__(self, settings):
+        super().__init__(stride=16, width=3)
+
     encode = Pooling.encode
 
 
@@ -188,3 +190,12 @@ def test_a_backbone_of_ones_own_must_state_the_truth(cache, backbone, cause):
 def test_backbones_with_the_same_weights_and_other_code_do_not_share_features(own_cache):
     encoded = [tritemp.cache_features(parts=tritemp.Parts(backbone=own)) for own in (Pooling, MaxPooling, Pooling)]
     assert encoded == [120, 120, 0]
+
+
+def test_a_study_finds_a_backbone_beside_itself_and_notices_other_weights_there(own_cache):
+    save(TRANSFORMERS["vit"][0](), "studies/model")
+    Path("studies/a.toml").write_text('own.model.backbone.weights = "model"')
+    command = "ablate", "studies/a.toml", *sets("train.epochs=1", "train.batch=20")
+    cli(*command, "--seeds", 1)
+    save(TRANSFORMERS["vit"][0](), "studies/model")
+    assert "started from other weights" in refusal(*command, "--seeds", 2)

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from support import TINY, cli, edit_json, refusal, take_folder
 
-from tritemp.pipeline.simulate.writer import write_cloud
+from tritemp.pipeline.simulate.as_four_d_or import write_cloud
 from tritemp.pipeline.sources.clouds import CloudFile
 
 

@@ -10,6 +10,7 @@ from support import ROOT, TINY, cli, prepare
 import tritemp
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.cache.text import read_embeddings
+from tritemp.pipeline.core.errors import InputError
 from tritemp.pipeline.runs.record import read_run
 from tritemp.pipeline.train.inheritance import view_sources
 
@@ -96,3 +97,10 @@ def test_the_kernel_study_takes_any_number_of_views(three_views, views, runs):
     assert len(tritemp.ablate("kernels", three_views, "out", overrides=recipe, seeds=1)) == 6
     kernels = {tuple(read_run(run).config.model.kernels_by_view()) for run in Path("out").glob("*/seed-0")}
     assert len(kernels) == runs and {len(sets) for sets in kernels} == {len(json.loads(views))}
+
+
+def test_another_window_starts_the_point_branch_afresh_and_other_heads_are_refused(run, cache, capsys):
+    child_of(run, cache, "model.window=2")
+    assert "Fresh: the point branch." in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"model\.heads = 2"):
+        tritemp.train(cache, "other", overrides=["model.heads=4"], init_from=run)

@@ -102,7 +102,7 @@ def test_named_takes_without_clouds_calibration_or_staff_go_through_every_comman
         for path in (Path("predictions/predictions.json"), run / "predictions/test/predictions.json")
     )
     assert cached.items() <= raw.items() and len(cached["friday_1_000039_2"]) == 2
-    assert Path("predictions/events_takeTür 1.csv").exists()
+    assert Path("predictions/events_of_Tür 1.csv").exists()
     cli("report", "--predictions", run / "predictions/test/predictions.json", "--cache", cache, "--match", "boxes")
     assert Path("report/per_predicate.csv").read_text() == (run / "report/per_predicate.csv").read_text()
     cli("show", "--run", run, "--scene", "Tür 1_000004")

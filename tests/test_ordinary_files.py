@@ -19,7 +19,7 @@ from tritemp.pipeline.core.arrays import Cloud
 from tritemp.pipeline.core.errors import Problems
 from tritemp.pipeline.core.graphs import SceneGraph
 from tritemp.pipeline.core.resources import allowed_workers
-from tritemp.pipeline.simulate.writer import write_cloud
+from tritemp.pipeline.simulate.as_four_d_or import write_cloud
 from tritemp.pipeline.sources.clouds import CloudFile
 from tritemp.pipeline.sources.dataset import open_dataset
 from tritemp.pipeline.sources.images import photo_from_bytes

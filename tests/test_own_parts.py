@@ -12,8 +12,13 @@ from support import TINY, cli, refusal, sets
 from torch import nn
 
 import tritemp
+from tritemp.pipeline.core.choices import Request
+from tritemp.pipeline.core.compute.hardware import Hardware
 from tritemp.pipeline.core.errors import InputError
 from tritemp.pipeline.predict.dense import read_dense
+from tritemp.pipeline.runs.code_hash import code_hash
+from tritemp.pipeline.runs.encoding import features_of
+from tritemp.pipeline.runs.parts import import_parts
 from tritemp.pipeline.runs.record import read_metrics
 
 MINE = """
@@ -165,3 +170,81 @@ def test_a_script_can_prepare_on_several_workers_without_a_main_guard_and_keeps_
         env={k: v for k, v in os.environ.items() if k != "MKL_NUM_THREADS"},
     )
     assert done.stdout == "60 None\n", done.stderr
+
+
+BACKBONES = """
+import functools, tritemp
+from torch import nn
+from helper import squash
+GAIN = 1
+
+class Block(nn.Module):
+    def forward(self, x):
+        return squash(x) * GAIN
+
+class Net(tritemp.Backbone):
+    def __init__(self, settings, last=nn.ReLU):
+        super().__init__(16, 3)
+        self.layers = nn.Sequential(nn.AvgPool2d(16), Block(), last())
+
+    def encode(self, pixels):
+        return self.layers(pixels)
+
+    def parameter_groups(self):
+        return tritemp.ParameterGroups()
+
+Other = functools.partial(Net, last=nn.Tanh)
+"""
+
+
+def hashes(folder, source=BACKBONES, helper="def squash(x): return x.sin()", name="Net"):
+    """Of the class, and of its features."""
+    Path(folder).mkdir()
+    Path(folder, "nets.py").write_text(source)
+    Path(folder, "helper.py").write_text(helper)
+    own = import_parts(Request.read(None, [f"parts.backbone={folder}/nets.py:{name}"]).parts)["backbone"]
+    return code_hash(own), features_of(own(None), Hardware.find())
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"source": BACKBONES.replace("squash(x) *", "squash(-x) *")},
+        {"source": BACKBONES.replace("GAIN = 1", "GAIN = 2")},
+        {"helper": "def squash(x): return x.cos()"},
+        {"name": "Other"},
+    ],
+)
+def test_a_class_is_known_by_all_the_code_that_it_runs_and_not_by_its_place_or_comments(edit):
+    first, edited = hashes("first"), hashes("edited", **edit)
+    assert first[0] != edited[0] and first[1] != edited[1]
+    assert hashes("moved", "# A remark.\n\n" + BACKBONES) == first
+
+
+def test_code_without_a_file_is_known_too():
+    def defined(source):
+        names = {"__name__": "__main__"}
+        exec(source, names)
+        return code_hash(names["Mix"])
+
+    assert defined(MINE) == defined(MINE) != defined(MINE.replace("1 * ", "7 * "))
+
+
+class EveryFrame(nn.Identity):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"head": Head}, "tritemp.Parts"),
+        (tritemp.Parts(head="mine.py:Mix"), "must be a class"),
+        (tritemp.Parts(head=nn.Identity()), "must be a class"),
+        (tritemp.Parts(unification=Head), r"must take \(settings\)"),
+        (tritemp.Parts(head=lambda settings, shape: 1), "must be a torch.nn.Module"),
+        (tritemp.Parts(view_temp=EveryFrame), "a map for each window"),
+    ],
+)
+def test_a_part_of_the_wrong_kind_is_named(cache, parts, cause):
+    with pytest.raises(InputError, match=cause):
+        tritemp.train(cache, "run", parts=parts)

@@ -77,7 +77,6 @@ def test_a_change_rebuilds_exactly_what_depends_on_it(own_data, own_cache):
     assert changed() == []
     sorted(one.glob("colorimage/camera06*"))[9].touch()
     assert changed() == ["frames_6/1_000008"]
-    assert "cache-features" in refusal("train")
     assert "encoded 8 frames" in cli("cache-features")
     (one / "pcds" / "000007.pcd").touch()
     following = blocks("points projections_1 projections_6", "1_000000", "1_000008")

@@ -11,7 +11,7 @@ from tritemp.pipeline.core.manifest import load_manifest
 from tritemp.pipeline.simulate.acting import Actor
 from tritemp.pipeline.simulate.performance import perform
 from tritemp.pipeline.simulate.rendering import Shot
-from tritemp.pipeline.simulate.room import Room, knee
+from tritemp.pipeline.simulate.room import Theatre, knee
 from tritemp.pipeline.simulate.script import Cue, write_script
 from tritemp.pipeline.sources.layouts.four_d_or.labels import require_labels
 
@@ -62,7 +62,7 @@ def test_graphs_keep_the_conventions_of_the_real_labels():
 def test_some_predicates_differ_only_in_motion(moving, still):
     cue = cue_with(moving, "Patient")
     assert changed_pixels(cue, recast(cue, moving, "Patient", still), 0) == (0, 0, 0)
-    things = Room.arrange(np.zeros(3), np.random.default_rng(0)).plan
+    things = Theatre.arrange(np.zeros(3), np.random.default_rng(0)).plan
     at, travel = knee(things["operating_table"]) * [1, 0, 1] + [0, 0, 0.5], {}
     for predicate in moving, still:
         actor = Actor(np.random.default_rng(0))
@@ -95,7 +95,7 @@ def test_a_real_label_file_is_acted_out_as_it_stands(tmp_path):
 
 
 def test_people_stand_close_to_what_the_graph_says_and_clear_of_the_rest():
-    room = Room.arrange(np.array(MANIFEST.rig[1].position_m), np.random.default_rng(1))
+    room = Theatre.arrange(np.array(MANIFEST.rig[1].position_m), np.random.default_rng(1))
     gaps = {True: [], False: []}
     for cue, scene in islice(zip(SCRIPT, perform(SCRIPT, MANIFEST, np.random.default_rng(1))), 0, None, 2):
         for name in cue.roles:

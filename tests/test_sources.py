@@ -14,7 +14,7 @@ from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.core.errors import InputError
 from tritemp.pipeline.core.manifest import load_manifest
 from tritemp.pipeline.core.takes import ScanId
-from tritemp.pipeline.simulate.writer import write_cloud
+from tritemp.pipeline.simulate.as_four_d_or import write_cloud
 from tritemp.pipeline.sources.clouds import CloudFile
 from tritemp.pipeline.sources.images import inspect_photo
 from tritemp.pipeline.sources.layouts.four_d_or.instances import read_instance_file

@@ -165,7 +165,6 @@ def test_init_from_starts_a_new_schedule_from_old_weights(cache, run, tmp_path):
         ("prepare.points.voxel_m=0.02", "prepare.points.voxel_m: 0.08 -> 0.02"),
         ("model.views=[1, 2]", "prepare.views=[1, 2, 6]"),
         ("model.text=another/model", "embed-text"),
-        ("model.backbone.stages=3", "cache-features"),
         ("model.detector.staff_queries=1", "Raise model.detector.staff_queries"),
         ("train.accumulate=3", "multiple"),
         ("machine.tracker=abacus", "not installed"),

@@ -88,6 +88,10 @@ class ScanReader:
             zip(*(self.cache.read_many(stage, array, scans) for stage in for_views(kind, self.views, backbone)))
         )
 
+    def _in_frames(self, scan: ScanId, pixels: Sequence[Array]) -> Array:
+        placements = (self.cache.placement(scan.take, view) for view in self.views)
+        return np.stack([placement.pixels_in_frame(own) for placement, own in zip(placements, pixels)])
+
     def _read(self, scans: list[ScanId]) -> Iterator[ScanArrays]:
         if self.features:
             views = self._read_views(Kind.FEATURES, "maps", scans, self.features)
@@ -96,7 +100,7 @@ class ScanReader:
         if not self.points:
             return map(ScanArrays.without_points, views)
         points = map(Neighbourhoods, *(self.cache.read_many(POINTS, name, scans) for name in Neighbourhoods._fields))
-        pixels = map(np.stack, self._read_views(Kind.PROJECTIONS, "pixels", scans))
+        pixels = map(self._in_frames, scans, self._read_views(Kind.PROJECTIONS, "pixels", scans))
         return map(ScanArrays, views, points, pixels)
 
     def _decoded(self, scan: ScanArrays) -> ScanArrays:

@@ -30,7 +30,7 @@ class SceneDataset(Dataset[Sample]):
         chosen = parse_split(split)
         views = views or self.cache.index.prepare.views
         self._reader = ScanReader(self.cache, views)
-        self._graphs = dict(self.cache.targets(chosen, views[0]))
+        self._graphs = self.cache.targets_in_frames(chosen, views[0])
         self.scans = self.cache.scans(chosen)
         self.entities = self.cache.manifest.slot_names()
         self.predicates = list(self.cache.manifest.predicates)

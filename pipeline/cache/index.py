@@ -74,15 +74,17 @@ class Index(BaseModel):
 
 
 def _upgraded(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 held every setting in `config`. They all count as the user's choices."""
+    """Version 1 held every setting in `config`. Those of later commands all count as the user's choices."""
     choices = attributes.get("choices", {})
-    stored = attributes.get("config") or {"prepare": attributes["prepare"]} | choices.get("settings", {})
-    settings = upgrade_settings(stored, attributes["format"])
-    prepared = {key: value for key, value in settings.items() if key.startswith("prepare.")}
+    version = attributes["format"]
+    used = upgrade_settings(attributes.get("config") or {"prepare": attributes["prepare"]}, version)
+    prepared = {key: value for key, value in used.items() if key.startswith("prepare.")}
+    chosen = {key: value for key, value in used.items() if key not in prepared}
+    chosen |= upgrade_settings(choices["settings"], version) if choices else {}
     return attributes | {
         "format": FORMAT,
         "prepare": override(Config(), prepared, "The cache's settings").prepare,
-        "choices": choices | {"settings": {key: value for key, value in settings.items() if key not in prepared}},
+        "choices": choices | {"settings": chosen},
     }
 
 

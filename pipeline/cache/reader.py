@@ -14,6 +14,7 @@ from ..core.manifest import Split
 from ..core.provenance import CODE_VERSIONS, versioned
 from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
+from ..transforms.frames import Placement
 from .blocks import Block, Record, block_in
 from .index import read_index
 from .stages import POINTS, Kind, Stage, for_views
@@ -136,9 +137,13 @@ class Cache:
         """The voxel cloud."""
         return Cloud(self.read(POINTS, "points_m", scan).T.astype(float), self.read(POINTS, "colours", scan).T)
 
+    def placement(self, take: Take, view: int) -> Placement:
+        return Placement.of(self.index.source_px[take][view], self.index.prepare.frames)
+
     def frame(self, scan: ScanId, view: int) -> Array:
-        """RGB [H, W, 3]."""
-        return decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
+        """RGB [H, W, 3], without any bars."""
+        frame = decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
+        return frame[self.placement(scan.take, view).region]
 
     def _block_targets(self, stage: Stage, name: str) -> dict[ScanId, GraphArrays]:
         block = self.block(stage, name)
@@ -148,10 +153,17 @@ class Cache:
 
     def targets(self, split: Split | None, view: int | None = None) -> Iterator[tuple[ScanId, GraphArrays]]:
         """The labelled scans of a split, in order, with their boxes in `view`, or else in the cache's first."""
-        stage = Stage(Kind.TARGETS, view or self.index.prepare.views[0])
+        stage = Stage(Kind.TARGETS, self.index.prepare.views[0] if view is None else view)
         for first, _ in self._records([stage], split):
             rows = self._block_targets(stage, str(first))
             yield from ((scan, arrays) for scan, arrays in rows.items() if arrays.labelled.item())
+
+    def targets_in_frames(self, split: Split, view: int) -> dict[ScanId, GraphArrays]:
+        """With the boxes as a network sees them."""
+        return {
+            scan: arrays._replace(boxes=self.placement(scan.take, view).boxes_in_frame(arrays.boxes))
+            for scan, arrays in self.targets(split, view)
+        }
 
     def has_labels(self, split: Split) -> bool:
         return next(self.targets(split), None) is not None

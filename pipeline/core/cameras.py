@@ -29,7 +29,8 @@ class Camera(Settings):
             raise ValueError("the rotation is not a unit quaternion")
         return self
 
-    def _world_from_optical(self) -> Array:
+    def world_from_optical(self) -> Array:
+        """Its columns point right, down and forwards."""
         from scipy.spatial.transform import Rotation  # Slow to import, and scoring needs no geometry.
 
         return np.asarray(Rotation.from_quat(self.rotation).as_matrix() * [1, -1, -1])
@@ -45,7 +46,7 @@ class Camera(Settings):
 
     def project(self, points_m: Array) -> tuple[Array, Array]:
         """Pixels [N, 2] of world points [N, 3], and whether each lies in front of the camera."""
-        optical = (points_m.astype(np.float64) - self.position_m) @ self._world_from_optical()
+        optical = (points_m.astype(np.float64) - self.position_m) @ self.world_from_optical()
         ideal = optical[:, :2] / np.maximum(optical[:, 2:], NEAREST_M)
         radial, shift = self._lens(*ideal.T)
         return (ideal * radial + shift) * self.focal_px + self.centre_px, optical[:, 2] > NEAREST_M
@@ -65,7 +66,21 @@ class Camera(Settings):
             radial, shift = self._lens(*ideal.T)
             ideal = (distorted - shift) / radial
         optical = np.column_stack([ideal, np.ones(len(ideal))])
-        return np.asarray(optical @ self._world_from_optical().T, np.float32).reshape(*grid.shape[:2], 3)
+        return np.asarray(optical @ self.world_from_optical().T, np.float32).reshape(*grid.shape[:2], 3)
+
+    def moved(self, rotation: Array, shift_m: Array) -> "Camera":
+        """In the world whose points are `rotation @ point + shift_m`."""
+        from scipy.spatial.transform import Rotation
+
+        turned = Rotation.from_matrix(rotation) * Rotation.from_quat(self.rotation)
+        position_m = rotation @ self.position_m + shift_m
+        return self.model_copy(
+            update={"position_m": tuple(position_m.tolist()), "rotation": tuple(turned.as_quat().tolist())}
+        )
+
+    def depths_m(self, points_m: Array) -> Array:
+        """Along the optical axis."""
+        return np.asarray((points_m - self.position_m) @ self.world_from_optical()[:, 2])
 
     def resized(self, width: int) -> "Camera":
         scale = width / self.size_px[0]

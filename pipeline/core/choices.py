@@ -16,6 +16,7 @@ from .migrations import version_1_preset
 PRESETS = {path.stem: path for path in sorted((MANIFESTS / "presets").glob("[!.]*.toml"))}
 DEFAULT_PRESET = "paper"
 PARTS = "parts."
+MODEL_FOLDERS = ("model.backbone.weights", "model.text")
 
 
 class PartName(NamedTuple):
@@ -46,11 +47,13 @@ class Changes(NamedTuple):
 
     @classmethod
     def of(cls, entries: Iterable[tuple[str, Any]], origin: str, folder: Path = Path()) -> "Changes":
-        """The path of a part's file starts at `folder`."""
+        """The path of a part's file starts at `folder`, and that of a model may."""
         settings, parts = {}, []
         for key, value in entries:
             if key.startswith(PARTS):
                 parts.append(PartName.parse(key, value, origin, folder))
+            elif key in MODEL_FOLDERS and not Path(str(value)).exists() and (folder / str(value)).exists():
+                settings[key] = str((folder / value).resolve())
             else:
                 settings[key] = value
         return cls(origin, settings, tuple(parts))
@@ -76,6 +79,8 @@ class Choices(BaseModel, frozen=True):
     """As a cache remembers them. They are checked only when they are used, so no setting can make it unreadable."""
 
     preset: str = DEFAULT_PRESET
+    room: dict[str, Any] = {}
+    """The settings that follow from the recordings. They hold under any preset, unless the user has others."""
     settings: dict[str, Any] = {}
     parts: dict[str, str] = {}
     """The names of the user's classes. They are never imported from here."""
@@ -84,9 +89,10 @@ class Choices(BaseModel, frozen=True):
     def name(self) -> str:
         return str(self.settings.get("name", self.preset))
 
-    @classmethod
-    def of(cls, config: Config, parts: Mapping[str, str]) -> "Choices":
-        return cls(settings=dict(leaves(config.model_dump())), parts=dict(parts))
+    def with_run(self, config: Config, parts: Mapping[str, str]) -> "Choices":
+        """A run remembers every setting."""
+        later = {key: value for key, value in leaves(config.model_dump()) if not key.startswith("prepare.")}
+        return Choices(room=self.room, settings=later, parts=dict(parts))
 
 
 def _read_preset(name: str, version_1: bool) -> Config:
@@ -133,26 +139,29 @@ class Request:
         return [name for layer in self.layers for name in layer.parts]
 
     def _start(self, remembered: Choices | None) -> Choices:
-        return Choices(preset=self.preset) if self.preset else remembered or Choices()
+        remembered = remembered or Choices()
+        return Choices(preset=self.preset, room=remembered.room) if self.preset else remembered
 
     def choices(self, remembered: Choices | None = None) -> Choices:
         start = self._start(remembered)
         settings = {key: value for layer in self.layers for key, value in layer.settings.items()}
         parts = {name.part: name.attribute for name in self.parts}
-        return Choices(preset=start.preset, settings=start.settings | settings, parts=start.parts | parts)
+        return Choices(
+            preset=start.preset, room=start.room, settings=start.settings | settings, parts=start.parts | parts
+        )
 
     def config(
         self, remembered: Choices | None = None, prepared: PrepareSettings | None = None, version_1: bool = False
     ) -> Config:
-        """`prepared` is what a cache holds. It takes the place of the preset's values, but not of the request's own.
+        """`prepared` is what a cache holds. It takes the place of the preset's values, but not of the user's own.
 
         With `version_1`, the presets are those of the first release.
         """
         start = self._start(remembered)
-        origin = "The remembered settings, which --config replaces"
-        config = override(_read_preset(start.preset, version_1), start.settings, origin)
+        config = _read_preset(start.preset, version_1)
         if prepared:
             config = config.model_copy(update={"prepare": prepared})
+        config = override(config, start.room | start.settings, "The remembered settings, which --config replaces")
         for layer in self.layers:
             config = override(config, layer.settings, layer.origin)
         return config

@@ -20,6 +20,8 @@ class FrameSettings(Settings):
     jpeg_quality: Annotated[int, Field(ge=1, le=100)] = 90
     aspect: Annotated[float, Field(ge=0.25, le=4)] = 4 / 3
     """Width over height."""
+    pad: bool = False
+    """Photos of another shape keep it, between grey bars. Otherwise they are stretched."""
 
 
 class PointSettings(Settings):
@@ -34,7 +36,7 @@ class PointSettings(Settings):
 
 
 class PrepareSettings(Settings):
-    views: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 6)
+    views: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (1, 6)
     block_scans: Annotated[int, Field(ge=1, le=512)] = 64
     frames: FrameSettings = FrameSettings()
     points: PointSettings = PointSettings()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -11,6 +12,7 @@ from ...model.settings import Settings
 from .cameras import Camera
 from .errors import InputError, suggestion
 from .files import MANIFESTS, read_toml, reading
+from .room import GEOMETRY_TESTS, GeometryTest, Room
 from .takes import Take
 
 Split = Literal["train", "val", "test"]
@@ -56,7 +58,7 @@ class Manifest(Settings):
     terms: str = "Not stated."
     simulated: bool = False
     units_per_metre: PositiveFloat = 1.0
-    """Of the cloud files."""
+    """Of the cloud files; in the plain layout, of the calibration."""
     interval_s: PositiveFloat = 1.0
     """From one scan to the next."""
     patient: str | None = None
@@ -64,9 +66,12 @@ class Manifest(Settings):
     scans: dict[Take, int] = Field(default_factory=dict)
     staff: Staff | None = None
     """The people who have numbers in place of names, if there are any."""
-    entities: Annotated[dict[str, Entity], Field(max_length=32)]
-    predicates: Annotated[dict[str, str], Field(min_length=1, max_length=100)]
+    entities: Annotated[dict[str, Entity], Field(max_length=32)] = Field(default_factory=dict)
+    predicates: Annotated[dict[str, str], Field(max_length=100)] = Field(default_factory=dict)
+    """Recordings that are only predicted need no vocabulary."""
     rig: dict[int, Camera] = Field(default_factory=dict)
+    room: Room = Room()
+    skip_tests: tuple[GeometryTest, ...] = ()
 
     @model_validator(mode="after")
     def _names_are_unambiguous(self) -> Self:
@@ -75,8 +80,6 @@ class Manifest(Settings):
             raise ValueError(f"takes {repeated} are listed more than once in the splits")
         if "none" in self.predicates or STAFF in map(class_of, self.entities):
             raise ValueError(f"'none' and '{STAFF}_N' are reserved names")
-        if not self.entities and not self.staff:
-            raise ValueError("it needs entities or staff")
         if self.patient is not None and self.patient not in self.entities:
             raise ValueError(f"the patient, {self.patient!r}, must be one of the entities")
         return self
@@ -124,3 +127,16 @@ def instance_of(name: str, manifest: Manifest) -> int | None:
     if manifest.staff and (staff := STAFF_NAME.fullmatch(name)):
         return manifest.staff.first_instance + int(staff[1])
     return manifest.entities[name].instance
+
+
+Trust = bool | Collection[str]
+"""Which tests of the geometry to skip: all, none or these."""
+
+
+def skipped_tests(trust: Trust, manifest: Manifest) -> frozenset[str]:
+    if isinstance(trust, bool):
+        return frozenset(GEOMETRY_TESTS if trust else manifest.skip_tests)
+    named = [trust] if isinstance(trust, str) else list(trust)
+    if unknown := [name for name in named if name not in GEOMETRY_TESTS]:
+        raise InputError(f"There is no geometry test {unknown[0]!r}. {suggestion(unknown[0], GEOMETRY_TESTS)}")
+    return frozenset([*named, *manifest.skip_tests])

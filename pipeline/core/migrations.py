@@ -42,8 +42,8 @@ def upgrade_settings(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def version_1_frame_settings(settings: FrameSettings) -> dict[str, Any]:
-    """As its fingerprints held them. Its frames were all 4:3."""
-    return settings.model_dump(exclude={"aspect"} if settings.aspect == 4 / 3 else None)
+    """As its fingerprints held them. Its frames were all stretched to 4:3."""
+    return settings.model_dump(exclude={"aspect", "pad"} if (settings.aspect, settings.pad) == (4 / 3, False) else None)
 
 
 def version_1_history(manifest: Manifest, inherited: History) -> History:

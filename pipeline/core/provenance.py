@@ -42,7 +42,7 @@ def changed_inputs(recorded: Mapping[str, str], current: Mapping[str, str]) -> l
 
 def file_mark(path: Path) -> str:
     """Knows a photo, cloud or depth map again under any name and date, from a few pieces of it."""
-    with reading(path, "file"), path.open("rb", buffering=0) as file:
+    with reading(path, "file", max_bytes=2**63), path.open("rb", buffering=0) as file:
         size = path.stat().st_size
         content = hashlib.sha256(str(size).encode())
         for piece in range(MARK_PIECES):

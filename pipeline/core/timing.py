@@ -62,7 +62,7 @@ def stretch_starts(times_s: Sequence[float], interval_s: float) -> list[int]:
 class Timeline:
     interval_s: float = 1.0
     times_s: Mapping[Take, Sequence[float]] = field(default_factory=dict)
-    """By take, from its first scan. Scans that are not listed are evenly spaced."""
+    """By take, on its own clock. Scans that are not listed are evenly spaced."""
 
     @cached_property
     def _starts(self) -> dict[Take, list[int]]:

@@ -47,6 +47,11 @@ class Chunks(Dataset[Clips]):
         return self.reader[scans[0]].size_in_bytes * (len(scans) + self.window - 1)
 
 
+def _in_photos(reader: ScanReader, scans: list[ScanId], scores: WindowScores) -> Iterator[tuple[ScanId, DenseScan]]:
+    placement = reader.cache.placement(scans[0].take, reader.views[0])
+    return zip(scans, (dense.in_photo(placement) for dense in scores.scans()))
+
+
 def predict_chunks(
     inference: Inference,
     chunks: Chunks,
@@ -64,11 +69,11 @@ def predict_chunks(
         for chunk, clips in zip(share, loaded):
             following = Download(tuned(upload(clips, device)))
             if queued:
-                yield from zip(scans, queued.wait().scans())
+                yield from _in_photos(chunks.reader, scans, queued.wait())
             scans = chunks.scans[chunk]
             queued = following
     if queued:
-        yield from zip(scans, queued.wait().scans())
+        yield from _in_photos(chunks.reader, scans, queued.wait())
 
 
 def predict_scans(

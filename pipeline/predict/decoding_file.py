@@ -31,7 +31,7 @@ def _is_final(model: SavedModel, decoding: Decoding) -> bool:
 
 
 def _fit_inputs(model: SavedModel, cache: Cache) -> Inputs:
-    return learnt_from(cache, model.config, None) | model.source_hashes() | {"code": versioned("decoding", "")}
+    return learnt_from(cache, model.config, None) | model.code_hashes() | {"code": versioned("decoding", "")}
 
 
 def _cache_to_fit_on(model: SavedModel, path: Path | None, same: Collection[str]) -> Cache | None:

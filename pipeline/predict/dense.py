@@ -15,6 +15,7 @@ from ..core.manifest import Manifest
 from ..core.provenance import Inputs
 from ..core.takes import ScanId, Take, take_named
 from ..core.timing import Timeline
+from ..transforms.frames import Placement
 
 FORMAT = 2
 
@@ -26,6 +27,10 @@ class DenseScan(NamedTuple):
     """[E, 4] as fractions of the model's first view; NaN for no box."""
     scores: Array
     """[E, E, Z] subject by object"""
+
+    def in_photo(self, placement: Placement) -> "DenseScan":
+        """From the boxes as the network gives them."""
+        return self._replace(boxes=placement.boxes_in_photo(self.boxes))
 
 
 Dense = dict[ScanId, DenseScan]

@@ -68,8 +68,8 @@ def predict_one(model: SavedModel, cache: Cache, scan: ScanId) -> SceneGraph:
     else:
         dense = Runner(model).predict_scans(cache, [scan])
     cure = command("predict", "--run", model.folder, "--split", split)
-    if decoding is None:
+    if decoding is None and cache.has_labels("val"):
         tell(f"The decoding is not fitted yet, so every threshold is 0.5. After {cure}, this is as in the report.")
-    elif decoding.smoothing and not stored:
+    elif decoding and decoding.smoothing and not stored:
         tell(f"One scan cannot be smoothed over time. After {cure}, this is as in the report.")
     return decode(dense, decoding or Decoding(), model.manifest, cache.timeline)[scan]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..core.manifest import Manifest
 from ..core.tables import write_csv
-from ..core.takes import ScanId
+from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
 from ..core.writing import publishing
 from ..scoring.official import write_official
@@ -16,15 +16,19 @@ from .events import event_log
 
 OFFICIAL = "predictions.json"
 DENSE = "predictions.h5"
-EVENTS = "events_take{}.csv"
+
+
+def _log_name(take: Take) -> str:
+    return f"events_take{take}.csv" if isinstance(take, int) else f"events_of_{take}.csv"
 
 
 def write_predictions(
     out: Path, predicted: Predicted, decoded: Mapping[ScanId, Decoded], manifest: Manifest, timeline: Timeline
 ) -> None:
     graphs = graphs_of(decoded)
-    logs = {EVENTS.format(take): dict(own) for take, own in groupby(graphs.items(), lambda entry: entry[0].take)}
-    other_logs = [path.name for path in out.glob(EVENTS.format("*")) if path.name not in logs]
+    logs = {_log_name(take): dict(own) for take, own in groupby(graphs.items(), lambda entry: entry[0].take)}
+    earlier_logs = [*out.glob("events_take*.csv"), *out.glob("events_of_*.csv")]
+    other_logs = [path.name for path in earlier_logs if path.name not in logs]
     with publishing(out, "predictions", [OFFICIAL, *logs, DENSE], other_logs) as draft:
         write_official(draft / OFFICIAL, graphs, manifest)
         for name, own in logs.items():

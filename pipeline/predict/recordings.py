@@ -1,88 +1,128 @@
 """`tritemp predict --data`: raw, unlabelled takes to scene graphs."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from ..core.arrays import Array, Cloud
+from ..cache.clips import stack
+from ..core.arrays import Cloud
+from ..core.compute.tuning import paths_to_try
 from ..core.errors import Problems, naming_place
 from ..core.files import digest
+from ..core.manifest import Trust, skipped_tests
 from ..core.progress import progress_bar
-from ..core.provenance import file_mark
 from ..core.resources import allowed_cpus
+from ..core.takes import ScanId
+from ..core.timing import Timeline
 from ..runs.saved import SavedModel, require_clouds, require_rate
 from ..sources.dataset import Dataset, check_views, open_dataset
-from ..sources.geometry import check_geometry
 from ..sources.inspection import check_files
+from ..sources.photos import mark_of
 from ..sources.recording import Scan
+from ..sources.take_checks import check_geometry
+from ..sources.video import keeping_videos_open
 from .decoding import run_decoders
-from .dense import Dense, Predicted
+from .decoding_file import update_decoding
+from .dense import DenseScan, Predicted
+from .live_rig import camera_order
 from .outputs import write_predictions
-from .runner import origin_of
-from .stream import Predictor
+from .runner import Runner, origin_of
+from .scan_inputs import Frame, ScanPreparer, scan_arrays
+from .stream import new_tracker, tell_other_cameras
+from .stream_input import refusing
+from .window import Window
 
 
-def _prepare(predictor: Predictor, scan: Scan) -> tuple[list[Array], Cloud | None]:
-    with naming_place(f"Scan {scan.id}"):
-        return predictor.prepare(scan.photos, scan.read_cloud() if predictor.reads_clouds else None)
+class _Prepared(NamedTuple):
+    frames: list[Frame]
+    voxels: Cloud | None
 
 
-def _prepared(predictor: Predictor, scans: list[Scan]) -> Iterator[tuple[list[Array], Cloud | None]]:
-    readers = min(8, allowed_cpus())
-    with ThreadPoolExecutor(readers) as pool:
-        ahead: deque[Future[tuple[list[Array], Cloud | None]]] = deque()
+def _prepare(preparer: ScanPreparer, views: Sequence[int], scan: Scan) -> _Prepared:
+    with naming_place(f"Scan {scan.id}"), refusing():
+        photos = [scan.photos[view] for view in views]
+        frames = list(map(preparer.frame, photos, preparer.model.views, map(scan.cameras.get, views)))
+        return _Prepared(frames, preparer.voxels(scan.read_cloud() if preparer.reads_clouds else None))
+
+
+def _prepared_ahead(prepare: Callable[[Scan], _Prepared], scans: list[Scan]) -> Iterator[_Prepared]:
+    """Videos are read by one thread, in order."""
+    readers = 1 if scans[0].video_frames() else min(8, allowed_cpus())
+    with ThreadPoolExecutor(readers) as pool, ExitStack() as videos:
+        if readers == 1:
+            kept_open = keeping_videos_open()
+            pool.submit(kept_open.__enter__)
+            videos.callback(pool.submit, kept_open.__exit__, None, None, None)
+        ahead: deque[Future[_Prepared]] = deque()
         for scan in scans:
-            ahead.append(pool.submit(_prepare, predictor, scan))
+            ahead.append(pool.submit(prepare, scan))
             if len(ahead) > readers:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
 
 
 def _marks(scans: list[Scan], views: Sequence[int]) -> set[str]:
-    return {file_mark(path) for scan in scans for path in (*scan.cloud_files(), *map(scan.photos.__getitem__, views))}
+    return {mark_of(source) for scan in scans for source in (*scan.cloud_files(), *map(scan.photos.__getitem__, views))}
 
 
-def _checked_recordings(model: SavedModel, data: Path, manifest: Path | None, trust_geometry: bool) -> Dataset:
-    """Without their annotations, which a prediction has no use for."""
+def _checked_recordings(
+    model: SavedModel, data: Path, manifest: Path | None, trust: Trust
+) -> tuple[Dataset, list[int]]:
+    """Without their annotations, and with the cameras that stand for the model's views."""
     problems = Problems()
     dataset = open_dataset(data, problems, manifest, model.manifest)
     require_rate(model, dataset.manifest, data)
-    check_views(dataset, model.views, problems)
+    views = camera_order(model.views, dataset.room_settings().get("prepare.views", ())) or list(model.views)
+    check_views(dataset, views, problems)
     problems.raise_errors()
     require_clouds(model.config, dataset.has_clouds, data)
     takes = {
         take: [replace(scan, poses=None, instances=None) for scan in scans] for take, scans in dataset.takes.items()
     }
     dataset = replace(dataset, takes=takes)
-    check_files(list(dataset.scans()), model.views, problems)
-    for scans in [] if trust_geometry else takes.values():
-        check_geometry(scans, model.views, problems)
+    check_files(list(dataset.scans()), views, problems)
+    for scans in takes.values():
+        check_geometry(scans, views, dataset.manifest, problems, trust)
     problems.raise_errors()
-    return dataset
+    return dataset, views
+
+
+def _predict_take(
+    window: Window, preparer: ScanPreparer, views: Sequence[int], scans: list[Scan], timeline: Timeline
+) -> Iterator[tuple[ScanId, DenseScan]]:
+    for scan, (frames, voxels) in zip(scans, _prepared_ahead(partial(_prepare, preparer, views), scans)):
+        if timeline.stretch(scan.id) == scan.id:
+            window.reset()
+            tracker = new_tracker(preparer.model)
+        cameras = [scan.cameras[view] for view in views if view in scan.cameras]
+        arrays = scan_arrays(frames, tracker.push(voxels) if voxels else None, cameras)
+        yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement)
 
 
 def predict_recordings(
-    model: SavedModel, data: Path, out: Path, manifest: Path | None = None, trust_geometry: bool = False
+    model: SavedModel, data: Path, out: Path, manifest: Path | None = None, trust_geometry: Trust = False
 ) -> int:
     """Returns the number of scans. The recordings' manifest gives their units and rig, and the model its vocabulary."""
-    dataset = _checked_recordings(model, data, manifest, trust_geometry)
+    dataset, views = _checked_recordings(model, data, manifest, trust_geometry)
+    tell_other_cameras(model, views)
     timeline = dataset.timeline()
     total = sum(map(len, dataset.takes.values()))
-    predictor = Predictor(model, next(dataset.scans()).cameras, compile=model.machine.compile, scans=total)
-    dense: Dense = {}
-    with progress_bar("predict", "scan", total=total) as bar:
-        for scans in dataset.takes.values():
-            predictor.calibrate(scans[0].cameras)
-            for scan, prepared in zip(scans, _prepared(predictor, scans)):
-                if timeline.stretch(scan.id) == scan.id:
-                    predictor.reset()
-                dense[scan.id] = predictor.score(predictor.locate(*prepared))
-                bar.update()
-    marks = {take: _marks(scans, model.views) for take, scans in dataset.takes.items()}
+    runner = Runner(model)
+    hardware = runner.load().hardware
+    decoding = update_decoding(runner)
+    window = Window(runner.load(), paths_to_try(model.machine.compile, hardware, total, total))
+    preparer = ScanPreparer(model, skipped_tests(trust_geometry, dataset.manifest), dataset.manifest.room.size_m)
+    takes = (_predict_take(window, preparer, views, scans, timeline) for scans in dataset.takes.values())
+    dense = dict(progress_bar("predict", "scan", chain.from_iterable(takes), total=total))
+    marks = {take: _marks(scans, views) for take, scans in dataset.takes.items()}
     origin = origin_of(model, digest([sorted(own) for own in marks.values()]), marks, dataset.manifest.simulated)
-    origin.precision = predictor.inference.hardware.precision
-    decoded = dict(run_decoders(dense, predictor.decoding, model.manifest, timeline))
+    origin.precision = hardware.precision
+    decoded = dict(run_decoders(dense, decoding, model.manifest, timeline))
     write_predictions(out, Predicted(dense, origin), decoded, model.manifest, timeline)
     return total

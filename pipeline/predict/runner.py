@@ -34,7 +34,7 @@ def origin_of(model: SavedModel, scans: str, marks: Mapping[Take, set[str]], sim
         "code": versioned("predictions", ""),
     }
     return Origin(
-        inputs=inputs | model.source_hashes(),
+        inputs=inputs | model.code_hashes(),
         view=model.views[0],
         text_model=model.record.text_model,
         simulated=simulated or model.manifest.simulated,

@@ -10,12 +10,13 @@ from ..cache.reader import Cache
 from ..cache.stages import POINTS, PREPARED_KINDS, Kind
 from ..core.cluster import run_tasks
 from ..core.errors import Problems, command
+from ..core.manifest import Trust
 from ..core.provenance import CODE_VERSIONS
-from ..sources.dataset import Dataset
-from ..sources.geometry import check_geometry
-from .job import Job
+from ..sources.take_checks import check_geometry
+from .chains import build_chain, chained
+from .job import Job, Opened
 from .plan import BlockPlan, plan_blocks
-from .worker import BlockTask, build_block
+from .worker import BlockTask
 
 
 class Prepared(NamedTuple):
@@ -26,15 +27,16 @@ class Prepared(NamedTuple):
     """In words: the labels, manifest and splits that were used."""
 
 
-def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> Index:
+def _index(job: Job, opened: Opened, blocks: list[BlockPlan], cache: Path) -> Index:
+    dataset, settings, choices = opened
     plan: Plan = {}
     for block in blocks:
         for stage in block.inputs:
             plan.setdefault(stage.folder, {})[block.name] = block.fingerprint(stage)
     takes = dataset.takes.items()
     return Index(
-        prepare=job.settings,
-        choices=job.choices,
+        prepare=settings,
+        choices=choices,
         manifest=dataset.manifest,
         data=job.data,
         labels=job.labels,
@@ -43,15 +45,13 @@ def _index(job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path) -> 
         times_s={take: [scan.time_s for scan in scans] for take, scans in takes},
         code_versions={kind: CODE_VERSIONS[kind] for kind in PREPARED_KINDS},
         takes={take: len(scans) for take, scans in takes},
-        source_px={take: {view: scans[0].photo_px(view) for view in job.settings.views} for take, scans in takes},
+        source_px={take: {view: scans[0].photo_px(view) for view in settings.views} for take, scans in takes},
         plan=plan,
         latest_text=read_index(cache).latest_text if has_index(cache) else None,
     )
 
 
-def _tasks(
-    job: Job, dataset: Dataset, blocks: list[BlockPlan], cache: Path, kinds: Collection[Kind]
-) -> list[BlockTask]:
+def _tasks(opened: Opened, blocks: list[BlockPlan], cache: Path, kinds: Collection[Kind]) -> list[BlockTask]:
     tasks = []
     for block in blocks:
         wanted = [stage for stage in block.inputs if stage.kind in kinds]
@@ -59,7 +59,7 @@ def _tasks(
             stage for stage in wanted if not block_in(cache, stage, block.name).matches(block.fingerprint(stage))
         ]
         if missing:
-            tasks.append(BlockTask(cache.absolute(), block, tuple(missing), job.settings, dataset.manifest))
+            tasks.append(BlockTask(cache.absolute(), block, tuple(missing), opened.settings, opened.dataset.manifest))
     return tasks
 
 
@@ -69,26 +69,28 @@ def build_cache(
     kinds: Collection[Kind] = PREPARED_KINDS,
     workers: int | None = None,
     scheduler: str | None = None,
-    trust_geometry: bool = False,
+    trust_geometry: Trust = False,
 ) -> Prepared:
     """Builds the blocks of these `kinds` that are missing or out of date."""
     problems = Problems()
-    dataset = job.open(problems, labels_required=Kind.TARGETS in kinds)
+    opened = job.open(problems, labels_required=Kind.TARGETS in kinds)
+    dataset, settings, _ = opened
     problems.raise_errors()
-    blocks = list(plan_blocks(dataset, job.settings))
+    blocks = list(plan_blocks(dataset, settings))
     with lock_cache(cache):
-        tasks = _tasks(job, dataset, blocks, cache, kinds)
-        for take in [] if trust_geometry else sorted({task.plan.scans[0].id.take for task in tasks}):
-            check_geometry(dataset.takes[take], job.settings.views, problems)
+        tasks = _tasks(opened, blocks, cache, kinds)
+        for take in sorted({task.plan.scans[0].id.take for task in tasks}):
+            check_geometry(dataset.takes[take], settings.views, dataset.manifest, problems, trust_geometry)
         problems.raise_errors()
-        index = _index(job, dataset, blocks, cache)
+        index = _index(job, opened, blocks, cache)
         write_index(cache, index)
         if Kind.PROJECTIONS in kinds and Kind.POINTS not in kinds:
             Cache(cache).require([POINTS], command("extract-points", "--cache", cache))
         for stage in index.stages():
             add_stage(cache, stage)
-        sizes = [len(task.plan.scans) for task in tasks]
-        for faults in run_tasks(build_block, tasks, sizes, "prepare", workers, scheduler):
+        chains = chained(tasks)
+        sizes = [sum(len(task.plan.scans) for task in chain.tasks) for chain in chains]
+        for faults in run_tasks(build_chain, chains, sizes, "prepare", workers, scheduler):
             problems.errors += faults
     problems.errors.sort()
     problems.raise_errors("The rest of the work is kept. Mend these files and run the same command again.")

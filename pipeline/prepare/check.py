@@ -10,14 +10,15 @@ from tempfile import TemporaryDirectory
 from ..cache.index import add_stage
 from ..core.config import PrepareSettings
 from ..core.errors import InputError, Problems
-from ..core.manifest import class_of
+from ..core.manifest import Trust, class_of
 from ..sources.dataset import Dataset
-from ..sources.geometry import check_geometry, spread_sample
 from ..sources.inspection import check_files, usable_views
+from ..sources.take_checks import check_geometry, spread_sample
+from .chains import Chain, build_chain
 from .job import Job
 from .plan import plan_blocks
 from .targets import box_source, boxed_graph, outlines
-from .worker import BlockTask, build_block
+from .worker import BlockTask
 
 
 def _box_table(dataset: Dataset, view: int) -> Iterator[str]:
@@ -44,28 +45,27 @@ def _disk_estimate(dataset: Dataset, settings: PrepareSettings) -> str:
     """Prepares four scans in a temporary folder, and scales up."""
     scans = max(dataset.takes.values(), key=len)
     middle = scans[len(scans) // 2 :][:4]
-    plan = next(plan_blocks(replace(dataset, takes={0: middle}), settings))
+    plan = next(plan_blocks(replace(dataset, takes={middle[0].id.take: middle}), settings))
     with TemporaryDirectory() as folder:
         for stage in plan.inputs:
             add_stage(Path(folder), stage)
         task = BlockTask(Path(folder), plan, tuple(plan.inputs), settings, dataset.manifest)
-        if faults := build_block(task):
+        if faults := build_chain(Chain([task])):
             raise InputError("\n".join(faults))
         size = sum(path.stat().st_size for path in Path(folder).glob("*/*/*/c/**/*") if path.is_file())
     total = size / len(plan.scans) * sum(map(len, dataset.takes.values()))
     return f"The cache will need about {total / 1e9:.3g} GB of disk, without backbone features."
 
 
-def check_data(job: Job, trust_geometry: bool = False) -> tuple[Problems, list[str]]:
+def check_data(job: Job, trust_geometry: Trust = False) -> tuple[Problems, list[str]]:
     """Returns the problems and a summary."""
     problems = Problems()
-    settings = job.settings
-    dataset = job.open(problems)
+    dataset, settings, _ = job.open(problems)
     scans = list(dataset.scans())
     check_files(scans, settings.views, problems)
-    for take in [] if trust_geometry else dataset.takes.values():
+    for take in dataset.takes.values():
         views = [view for view in settings.views if all(usable_views(scan, [view]) for scan in take)]
-        check_geometry(take, views, problems)
+        check_geometry(take, views, dataset.manifest, problems, trust_geometry)
     kind = "Simulated data" if dataset.manifest.simulated else dataset.manifest.name
     summary = [f"{kind} in {dataset.root}: {len(scans):,} scans in takes {list(dataset.takes)}."]
     summary += dataset.describe()

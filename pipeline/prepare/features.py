@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...model.backbone import Backbone
-from ...model.network import Parts, seeded_backbone
+from ...model.network import Parts
 from ..cache.blocks import write_block
 from ..cache.index import add_stage, lock_cache, read_index
 from ..cache.reader import Cache
@@ -19,10 +19,8 @@ from ..core.errors import InputError
 from ..core.jpeg import decode_jpeg
 from ..core.progress import progress_bar
 from ..runs.encoding import encode_pictures, features_of, snapshot
-from ..runs.hub import find_architecture
-from ..runs.network import network_parts
+from ..runs.network import published_backbone
 from ..runs.parts import import_parts, require_named
-from ..runs.pretrained import load_pretrained
 
 
 def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardware: Hardware) -> int:
@@ -60,7 +58,5 @@ def cache_features(path: Path, request: Request, parts: Parts | None = None) -> 
     own = import_parts(request.parts, parts)
     require_named(request.choices(index.choices).parts, own, f"The cache {path} was prepared for", only=["backbone"])
     hardware = Hardware.find(config.machine.precision)
-    architecture = None if "backbone" in own else find_architecture(config.model.backbone)
-    backbone = seeded_backbone(config.model, network_parts(own, architecture))
-    load_pretrained(config.model, backbone)
+    backbone = published_backbone(config.model, own)
     return store_features(path, backbone, config.model.views, hardware)

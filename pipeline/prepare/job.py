@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from ..cache.index import has_index, read_index
+from ..cache.index import Index, has_index, read_index
 from ..core.choices import Choices, Request
-from ..core.config import PrepareSettings
-from ..core.errors import Problems
+from ..core.config import PrepareSettings, leaves
+from ..core.errors import InputError, Problems
 from ..core.manifest import manifest_path
 from ..sources.dataset import Dataset, check_views, open_dataset, with_labels
 
 DEFAULT_DATA = Path("datasets/4D-OR")
+
+
+class Opened(NamedTuple):
+    dataset: Dataset
+    settings: PrepareSettings
+    choices: Choices
 
 
 @dataclass(frozen=True)
@@ -19,9 +26,9 @@ class Job:
     data: Path
     labels: Path | None
     manifest: Path | None
-    settings: PrepareSettings
-    choices: Choices
-    """All else that the user has asked for."""
+    request: Request
+    earlier: Index | None
+    """What the cache holds so far."""
 
     @classmethod
     def resolve(
@@ -40,21 +47,29 @@ class Job:
             data = index.data
             labels = labels or index.labels
             manifest = manifest or index.manifest_file
-        request = Request.read(config, overrides)
-        remembered = index.choices if index else None
-        settings = request.config(remembered, index.prepare if index and config is None else None).prepare
-        choices = request.choices(remembered)
-        later = {key: value for key, value in choices.settings.items() if not key.startswith("prepare.")}
         return cls(
             data=(data or DEFAULT_DATA).absolute(),
             labels=labels and labels.absolute(),
             manifest=manifest and manifest.absolute(),
-            settings=settings,
-            choices=choices.model_copy(update={"settings": later}),
+            request=Request.read(config, overrides),
+            earlier=index,
         )
 
-    def open(self, problems: Problems, labels_required: bool = True) -> Dataset:
-        """Reads the lists, calibration and labels, and opens no photo or cloud."""
-        dataset = open_dataset(self.data, problems, self.manifest)
-        check_views(dataset, self.settings.views, problems)
-        return with_labels(dataset, self.labels, problems, labels_required)
+    def _settings(self, room: dict[str, Any]) -> tuple[PrepareSettings, Choices]:
+        earlier = self.earlier
+        remembered = (earlier.choices if earlier else Choices()).model_copy(update={"room": room})
+        goes_on = earlier and self.request.preset is None and earlier.choices.room.keys() <= room.keys()
+        config = self.request.config(remembered, earlier.prepare if earlier and goes_on else None)
+        used = dict(leaves(config.prepare.model_dump(), "prepare.")) | {"model.views": config.prepare.views}
+        room = {key: used.get(key, value) for key, value in room.items()}
+        return config.prepare, self.request.choices(remembered).model_copy(update={"room": room})
+
+    def open(self, problems: Problems, labels_required: bool = True) -> Opened:
+        """Reads the lists, calibration and labels, and as few photos and clouds as it can."""
+        self._settings({})  # A misspelt setting is named at once.
+        dataset = with_labels(open_dataset(self.data, problems, self.manifest), self.labels, problems, labels_required)
+        if not dataset.manifest.predicates or not dataset.manifest.classes:
+            raise InputError(f"{dataset.manifest_file} needs [entities] and [predicates].")
+        settings, choices = self._settings(dataset.room_settings())
+        check_views(dataset, settings.views, problems)
+        return Opened(dataset, settings, choices)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from ..cache.stages import POINTS, Kind, Stage
 from ..core.config import PrepareSettings
@@ -13,11 +12,13 @@ from ..core.migrations import version_1_frame_settings
 from ..core.provenance import versioned
 from ..core.takes import ScanId
 from ..core.timing import Timeline
-from ..sources.clouds import CloudFile
+from ..sources.clouds import CloudFile, DepthSensor
 from ..sources.dataset import Dataset
+from ..sources.photos import PhotoSource
 from ..sources.recording import Scan
+from ..sources.video import VideoFrame
 
-Stamp = Callable[[Path], object]
+Stamp = Callable[[PhotoSource], object]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class BlockPlan:
     """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
     after_gaps: list[ScanId]
     """Those of both that have no past."""
+    source_px: dict[int, tuple[int, int]]
+    """The width and height of the take's photos, by view."""
     inputs: dict[Stage, str]
     """A hash of the settings and files. Version 1 of the code took this as the fingerprint."""
 
@@ -42,8 +45,10 @@ class BlockPlan:
         return versioned(stage.kind, made_from)
 
 
-def _stamp(path: Path) -> object:
+def _stamp(path: PhotoSource) -> object:
     """A file's name, size and time. Hashing 163 GB would take longer than preparing it."""
+    if isinstance(path, VideoFrame):
+        return _stamp(path.path), path.stamp
     try:
         status = path.stat()
     except OSError:
@@ -51,11 +56,18 @@ def _stamp(path: Path) -> object:
     return path.parent.name, path.name, status.st_size, status.st_mtime_ns
 
 
+def _sensor_inputs(sensor: DepthSensor) -> str:
+    """A sensor of registered millimetres is known by its camera alone, as in version 1."""
+    return repr(sensor.camera if sensor == DepthSensor(sensor.camera) else sensor)
+
+
 def _cloud_inputs(scan: Scan, stamp: Stamp) -> object:
     source = scan.cloud
     if source is None:
         return None
-    geometry = source.units_per_metre if isinstance(source, CloudFile) else [repr(v.camera) for v in source.views]
+    geometry = (
+        source.units_per_metre if isinstance(source, CloudFile) else [_sensor_inputs(v.sensor) for v in source.views]
+    )
     return [stamp(path) for path in source.files()], geometry
 
 
@@ -94,7 +106,8 @@ def _plan_block(
         if POINTS in inputs:
             inputs[Stage(Kind.PROJECTIONS, view)] = digest(inputs[POINTS], camera)
         inputs[Stage(Kind.TARGETS, view)] = digest(labels, camera)
-    return BlockPlan(scans, lead_in, after_gaps, inputs)
+    first = dataset.takes[scans[0].id.take][0]
+    return BlockPlan(scans, lead_in, after_gaps, {view: first.photo_px(view) for view in settings.views}, inputs)
 
 
 def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:

@@ -1,4 +1,4 @@
-"""The Dask task: reads one block's raw files and writes the stages that it lacks."""
+"""Reads one block's raw files and writes the stages that it lacks."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,27 +16,24 @@ from ..core.arrays import Array, Cloud
 from ..core.config import PrepareSettings
 from ..core.errors import InputError, Problems
 from ..core.manifest import Manifest
-from ..core.provenance import file_mark
 from ..core.resources import reuse_freed_memory
 from ..sources.inspection import inspect_annotations
+from ..sources.photos import file_of, mark_of
 from ..sources.recording import Scan
 from ..transforms.boxes import Outline
-from ..transforms.frames import encode_frame, frame_size, require_aspect
+from ..transforms.frames import Placement, encode_frame, require_aspect
 from ..transforms.points import AnchorTracker, project_anchors, voxelise
 from .plan import BlockPlan
 from .targets import boxed_graph, entities_without_source, outlines
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class BlockTask:
     cache: Path
     plan: BlockPlan
     stages: tuple[Stage, ...]
     settings: PrepareSettings
     manifest: Manifest
-
-    def __repr__(self) -> str:
-        return f"scans {self.plan.name} to {self.plan.scans[-1].id}"
 
 
 class _Builder:
@@ -60,14 +57,16 @@ class _Builder:
                 self.failed.add(stage)
 
     def frame(self, scan: Scan, view: int) -> dict[str, Array]:
-        photo = scan.read_photo(view, frame_size(self.settings.frames))
+        frames = self.settings.frames
+        placement = Placement.of(self.task.plan.source_px[view], frames)
+        photo = scan.read_photo(view, placement.photo)
         if view not in scan.cameras:
             try:
-                require_aspect(photo, self.settings.frames)
+                require_aspect(photo, frames, self.task.plan.source_px[view])
             except ValueError as error:
                 raise InputError(f"A photo from camera {view} in take {scan.id.take} does not fit: {error}.") from None
-        self.marks[Stage(Kind.FRAMES, view)].append(file_mark(scan.photos[view]))
-        return {"jpeg": encode_frame(photo, self.settings.frames)}
+        self.marks[Stage(Kind.FRAMES, view)].append(mark_of(scan.photos[view]))
+        return {"jpeg": encode_frame(photo, placement, frames.jpeg_quality)}
 
     def points(self, scan: Scan, read_cloud: Callable[[], Cloud | None]) -> dict[str, Array]:
         cloud = read_cloud()
@@ -75,10 +74,10 @@ class _Builder:
         try:
             voxels = voxelise(cloud, self.settings.points.voxel_m)
         except ValueError as error:
-            raise InputError(f"{scan.cloud_files()[0]}: cannot use the cloud: {error}.") from None
+            raise InputError(f"{file_of(scan.cloud_files()[0])}: cannot use the cloud: {error}.") from None
         if scan.id in self.task.plan.after_gaps:
             self.tracker = AnchorTracker(self.settings.points)
-        self.marks[POINTS] += map(file_mark, scan.cloud_files())
+        self.marks[POINTS] += map(mark_of, scan.cloud_files())
         # The stored cloud is for looking at. Steps of 8 mm and 64 shades are enough, and compress far better.
         points_m = (np.round(voxels.points_m.T * 128) / 128).astype(np.float16)
         stored = {"points_m": points_m, "colours": voxels.colours.T & 0b11111100}

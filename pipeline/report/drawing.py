@@ -114,7 +114,7 @@ def draw_graph(
         _tag(draw, (x, y), text, colour, "white", 26, "mm")
     for name, (x, y) in at.items():
         _tag(draw, (x, y), name, *(("white", INK) if name in graph.entities else (INK, "#e8ebef")), 26, "mm")
-    return _titled(image.reduce(2), f"{title} (grey lines: {UNNAMED})")
+    return _titled(image.reduce(2), title + f" (grey lines: {UNNAMED})" * (UNNAMED in shown.values()))
 
 
 def draw_comparison(predicted: SceneGraph, truth: SceneGraph) -> list[Image.Image]:

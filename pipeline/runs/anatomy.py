@@ -35,7 +35,9 @@ class Anatomy(BaseModel, frozen=True):
     predicates: list[str]
     staff_queries: int
     views: Sequence[int]
+    heads: int | None = None
     has_points: bool
+    pools_views: bool = False
     text_width: int
     substitutes: dict[str, str]
     backbone: Architecture | None

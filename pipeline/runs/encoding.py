@@ -3,7 +3,7 @@
 import hashlib
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...model.backbone import Backbone
 from ...model.half_precision import low_precision
@@ -11,8 +11,8 @@ from ...model.resnet import ResNet50
 from ..cache.stages import features_name
 from ..core.compute.hardware import Hardware
 from ..core.files import digest
+from .code_hash import code_hash
 from .library_backbone import LibraryBackbone
-from .parts import source_hash
 
 GPU_PICTURES = 16
 
@@ -32,14 +32,22 @@ def encode_pictures(backbone: Backbone, pictures: Tensor, hardware: Hardware) ->
     return features if hardware.exact else features.half()
 
 
+def _content(module: nn.Module) -> "hashlib._Hash":
+    content = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        content.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+    return content
+
+
+def weights_hash(module: nn.Module) -> str:
+    return _content(module).hexdigest()[:16]
+
+
 def features_of(backbone: Backbone, hardware: Hardware) -> str:
     """The name under which a cache holds them. It follows the weights, and whatever else shapes the features."""
-    content = hashlib.sha256()
-    for tensor in backbone.state_dict().values():
-        content.update(tensor.to("cpu", torch.float32).contiguous().numpy().data)
+    content = _content(backbone)
     if isinstance(backbone, LibraryBackbone):
         content.update(backbone.architecture.model_dump_json(exclude={"source"}).encode())
     elif type(backbone) is not ResNet50:
-        stated = backbone.stride, backbone.width, backbone.mean.tolist(), backbone.std.tolist()
-        content.update(digest(type(backbone).__name__, source_hash(type(backbone)), stated).encode())
+        content.update(digest(code_hash(backbone), backbone.mean.tolist(), backbone.std.tolist()).encode())
     return features_name(content.hexdigest()[:12], hardware.exact)

@@ -4,18 +4,23 @@ import inspect
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from ...model.backbone import Backbone
-from ...model.network import Parts, TriTempOR
+from ...model.network import Parts, TriTempOR, seeded_backbone
 from ...model.settings import ModelSettings
 from ...model.tensors import Shape
+from ...model.view_temp import ViewTemp
 from ..core.errors import InputError, short_list
 from .anatomy import Architecture
 from .checkpoints import load_weights
+from .hub import find_architecture
 from .library_backbone import LibraryBackbone
 from .parts import OwnParts, class_name, require_named
+from .pretrained import load_pretrained
 from .record import RunRecord
 from .saved import SavedModel
 
@@ -49,11 +54,38 @@ def _own_backbone(make: Callable[..., Backbone], settings: ModelSettings) -> Bac
     return backbone.train()
 
 
+def _require_a_map_for_each_window(window: int, module: nn.Module, inputs: tuple[Tensor, ...], output: object) -> None:
+    clips, frames, *rest = inputs[0].shape
+    wanted = [clips * (frames - window + 1), *rest]
+    found = list(getattr(output, "shape", ()))
+    if found != wanted:
+        raise InputError(f"{type(module).__name__} must return a map for each window, of shape {wanted}, not {found}.")
+
+
+def own_module(part: str, make: Callable[..., nn.Module], settings: ModelSettings, *arguments: object) -> nn.Module:
+    module = make(settings, *arguments)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"The {part} {class_name(make)} must be a torch.nn.Module, or make one.")
+    if part == "view_temp" and type(module) is not ViewTemp:
+        module.register_forward_hook(partial(_require_a_map_for_each_window, settings.window))
+    return module
+
+
 def network_parts(own: OwnParts, architecture: Architecture | None) -> Parts:
-    parts = Parts(**own)
+    checked: dict[str, Any] = {part: partial(own_module, part, make) for part, make in own.items()}
     if "backbone" in own:
-        return parts._replace(backbone=partial(_own_backbone, parts.backbone))
-    return parts._replace(backbone=partial(LibraryBackbone, architecture)) if architecture else parts
+        checked["backbone"] = partial(_own_backbone, own["backbone"])
+    elif architecture:
+        checked["backbone"] = partial(LibraryBackbone, architecture)
+    return Parts(**checked)
+
+
+def published_backbone(settings: ModelSettings, own: OwnParts) -> Backbone:
+    """As a new run starts with it."""
+    architecture = None if "backbone" in own else find_architecture(settings.backbone)
+    backbone = seeded_backbone(settings, network_parts(own, architecture))
+    load_pretrained(settings, backbone)
+    return backbone
 
 
 def build_network(record: RunRecord, own: OwnParts) -> TriTempOR:

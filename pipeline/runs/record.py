@@ -44,10 +44,14 @@ class RunRecord(BaseModel):
     text_width: int
     substitutes: dict[str, str]
     """The names of the user's own classes, by part."""
-    source_hashes: dict[str, str] = {}
+    code_hashes: dict[str, str] = {}
     """Of those classes."""
     backbone: Architecture | None = None
     """None for the built-in one, and for the user's own."""
+    first_backbone: str = ""
+    """A hash of the published weights that the backbone started from."""
+    source_px: dict[int, list[tuple[int, int]]] = {}
+    """The widths and heights that each view's photos had."""
     cache: Path | None
     """None in an exported model."""
     inputs: Inputs = {}
@@ -84,7 +88,9 @@ class RunRecord(BaseModel):
             predicates=predicates,
             staff_queries=model.detector.staff_queries,
             views=model.views,
+            heads=model.heads,
             has_points=model.point_temp.enabled,
+            pools_views=model.relation.pool_views,
             text_width=self.text_width,
             substitutes=self.substitutes,
             backbone=self.backbone,
@@ -94,7 +100,7 @@ class RunRecord(BaseModel):
         """The same for runs that differ in their seed alone."""
         settings = override(self.config, {"train.seed": 0, "model.text": ""}).model_dump(exclude={"name", "machine"})
         parents = [ancestor.weights for ancestor in self.history.ancestors] or str(self.initialised_from)
-        parts = self.substitutes, self.source_hashes
+        parts = self.substitutes, self.code_hashes, self.first_backbone
         made_from = self.text_model, parts, self.inputs or self.cache_fingerprint, parents, self.random_parts
         return self.recipe or digest(settings, self.config.machine.precision, *made_from)
 

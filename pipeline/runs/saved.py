@@ -11,7 +11,8 @@ from ..core.config import Config, MachineSettings, differences, override
 from ..core.errors import InputError, short_list, warn
 from ..core.manifest import Manifest
 from ..core.timing import is_same_rate
-from .parts import OwnParts, class_name, import_class, source_hash
+from .code_hash import code_hash, is_other_code
+from .parts import OwnParts, class_name, given_parts, import_class
 from .record import RunRecord, read_run, steps_taken, weights_of
 from .weights import Weights
 
@@ -43,16 +44,16 @@ class SavedModel:
     def views(self) -> tuple[int, ...]:
         return self.config.model.views
 
-    def source_hashes(self) -> dict[str, str]:
+    def code_hashes(self) -> dict[str, str]:
         """Of the network's own classes: as they are now if they are at hand, and else as they were."""
-        now = {part: source_hash(own) for part, own in self.parts.items()}
+        now = {part: code_hash(own) for part, own in self.parts.items()}
         return {
-            part: now.get(part) or self.record.source_hashes.get(part, "") for part in self.record.network_substitutes
+            part: now.get(part) or self.record.code_hashes.get(part, "") for part in self.record.network_substitutes
         }
 
     def edited_classes(self) -> list[str]:
-        recorded = self.record.source_hashes
-        edited = [part for part, now in self.source_hashes().items() if recorded.get(part, "") not in (now, "")]
+        recorded = self.record.code_hashes
+        edited = [part for part, now in self.code_hashes().items() if is_other_code(recorded.get(part), now)]
         return [self.record.substitutes[part] for part in edited]
 
 
@@ -65,11 +66,11 @@ def _machine(trained: Config, changes: Changes) -> MachineSettings:
 
 
 def _parts_of(record: RunRecord, offered: list[tuple[str, Any]]) -> OwnParts:
-    """Of two classes with its name, the one that has its source."""
+    """Of two classes with its name, the one that has its code."""
     own: dict[str, Any] = {}
     for part, candidate in offered:
         is_named = record.substitutes.get(part) == class_name(candidate)
-        if is_named and (part not in own or source_hash(candidate) == record.source_hashes.get(part)):
+        if is_named and (part not in own or code_hash(candidate) == record.code_hashes.get(part)):
             own[part] = candidate
     return own
 
@@ -77,7 +78,7 @@ def _parts_of(record: RunRecord, offered: list[tuple[str, Any]]) -> OwnParts:
 def open_models(folders: Sequence[Path], changes: Changes, parts: Sequence["Parts"] = ()) -> list[SavedModel]:
     """`changes` may set the `machine` and name classes. Each model takes its own from those and the `parts`."""
     records = [read_run(folder) for folder in folders]
-    offered = [entry for given in parts for entry in given.substitutes().items()]
+    offered = [entry for given in parts for entry in given_parts(given).items()]
     offered += [(name.part, import_class(name)) for name in changes.parts]
     for part, candidate in offered:
         if all(record.substitutes.get(part) != class_name(candidate) for record in records):

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.manifest import Manifest, instance_of, is_staff
 from .acting import Actor, build_body
-from .room import Room, build_furniture, lying_joints
+from .room import Theatre, build_furniture, lying_joints
 from .script import PATIENT, TABLE, Cue
 from .shapes import Solid
 from .staging import Staging
@@ -20,7 +20,7 @@ class Scene(NamedTuple):
     """By entity name."""
 
 
-def _cast(cue: Cue) -> dict[str, str]:
+def cast_of(cue: Cue) -> dict[str, str]:
     """A different role for each member of staff. In real labels one can be missing or repeated."""
     roles: dict[str, str] = {}
     for name in filter(is_staff, cue.graph.entities):
@@ -30,11 +30,11 @@ def _cast(cue: Cue) -> dict[str, str]:
 
 
 def perform(cues: Sequence[Cue], manifest: Manifest, rng: np.random.Generator) -> Iterator[Scene]:
-    room = Room.arrange(np.array(manifest.rig[1].position_m), rng)
+    room = Theatre.arrange(np.array(manifest.rig[1].position_m), rng)
     stage = Staging(rng)
     actors: dict[str, Actor] = {}
     for cue in cues:
-        roles = _cast(cue)
+        roles = cast_of(cue)
         furniture = room.furniture(cue.graph, rng)
         links = {
             role: {roles.get(target, target): p for subject, p, target in cue.graph.relations if subject == name}

@@ -60,12 +60,12 @@ def knee(table: Furniture) -> Array:
 
 
 @dataclass(frozen=True)
-class Room:
+class Theatre:
     plan: Mapping[str, Furniture]
     lamp_m: Array
 
     @classmethod
-    def arrange(cls, first_camera_m: Array, rng: np.random.Generator) -> "Room":
+    def arrange(cls, first_camera_m: Array, rng: np.random.Generator) -> "Theatre":
         shift = rng.uniform(-0.1, 0.1, 3) * [1, 0, 1]
         plan = {
             name: Furniture(centre + shift + rng.uniform(-0.04, 0.04, 3) * [1, 0, 1], half * rng.uniform(0.97, 1.03, 3))

@@ -1,125 +1,42 @@
-"""`tritemp simulate`: writes simulated takes and their labels in the layout of the 4D-OR download."""
+"""`tritemp simulate`: scripts the takes, and writes whatever a folder lacks of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import simplejpeg
-from PIL import Image
 
-from ..core.arrays import Cloud
 from ..core.cluster import run_tasks
 from ..core.errors import InputError
-from ..core.files import PARTIAL, digest, write_json, write_text
-from ..core.manifest import SPLITS, Manifest, is_staff, load_manifest, manifest_path
-from ..core.takes import ScanId
+from ..core.files import PARTIAL, digest, write_text
+from ..core.manifest import Manifest, load_manifest
 from ..core.writing import lock_folder
-from ..sources.dataset import MANIFEST_FILE, SIMULATED_FILE
-from ..sources.layouts.four_d_or import download
-from ..sources.layouts.four_d_or.calibration import calibration_record
-from ..sources.layouts.four_d_or.labels import LABEL_FILES, label_record, require_labels
-from ..sources.layouts.four_d_or.poses import pose_record
-from .open3d_loader import load_open3d
-from .performance import perform
-from .rendering import Shot
+from ..sources.dataset import SIMULATED_FILE
+from ..sources.layouts.four_d_or.labels import require_labels
+from . import as_four_d_or, as_plain
+from .filming import Filming, ScriptedTake
 from .script import Cue, write_script
 
-
-@dataclass(frozen=True)
-class Filming:
-    seed: int = 0
-    width: int = 512
-    """Of the photos, in pixels. The real ones have 2,048."""
-    views: tuple[int, ...] = (1, 6)
-    depth: bool = False
-    """Write depth maps of the views in place of clouds and instance labels."""
+WRITERS = {"4d-or": as_four_d_or, "plain": as_plain}
 
 
-@dataclass(frozen=True, repr=False)
-class _Take:
-    root: Path
-    number: int
-    cues: list[Cue]
-    manifest: Manifest
-    filming: Filming
-
-    def __repr__(self) -> str:
-        return f"take {self.number}"
-
-    @property
-    def folder(self) -> Path:
-        return self.root / download.TAKE_FOLDER.format(self.number)
-
-    def is_whole(self) -> bool:
-        scans = len(self.cues)
-        photos = len(self.cues) * len(self.filming.views)
-        wanted = {download.TIMESTAMPS: 1, "camera*.json": len(self.manifest.rig)}
-        wanted |= {"colorimage/*.jpg": photos, "annotations/*.json": scans}
-        if self.filming.depth:
-            wanted["depthimage/*.tiff"] = photos
-        else:
-            wanted |= {"pcds/*.pcd": scans, f"../{download.TRUE_INSTANCES}/{self.number}_*.npz": scans}
-        return all(len(list(self.folder.glob(pattern))) >= count for pattern, count in wanted.items())
-
-    def file(self, pattern: str, *numbers: int) -> Path:
-        path = self.folder / pattern.format(*numbers)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-
-def write_cloud(path: Path, cloud: Cloud, units_per_metre: float) -> None:
-    open3d = load_open3d()
-    points = open3d.t.geometry.PointCloud((cloud.points_m * units_per_metre).astype(np.float32))
-    points.point.colors = np.ascontiguousarray(cloud.colours)
-    if not open3d.t.io.write_point_cloud(str(path), points, compressed=True):
-        raise InputError(f"Open3D could not write {path}. Is the disk full?")
-
-
-def _film(take: _Take) -> None:
-    filming, manifest = take.filming, take.manifest
-    rng = np.random.default_rng([filming.seed, take.number, 1])
-    cameras = {view: camera.resized(filming.width) for view, camera in manifest.rig.items()}
-    for view, camera in cameras.items():
-        write_json(take.file(download.CALIBRATION_FILE, view), calibration_record(camera))
-    light = rng.uniform(0.9, 1.08)
-    counters = rng.integers(0, 200, len(filming.views))
-    rows = []
-    for index, scene in enumerate(perform(take.cues, manifest, rng)):
-        shot = Shot(scene.solids, light, rng)
-        row = {"pcd": f"{index:06d}"}
-        counters = counters + rng.integers(29, 32, len(counters))
-        for view, counter in zip(filming.views, counters.tolist()):
-            row |= {f"color_{view}": f"{counter:06d}", f"depth_{view}": f"{counter:06d}"}
-            jpeg = simplejpeg.encode_jpeg(shot.photo(cameras[view]), 90, colorsubsampling="420")
-            take.file(download.PHOTO, view, counter).write_bytes(jpeg)
-            if filming.depth:
-                depth = Image.fromarray(shot.depth_mm(cameras[view]))
-                depth.save(take.file(download.DEPTH, view, counter), compression="tiff_lzw")
-        if not filming.depth:
-            cloud, instances = shot.cloud(manifest.rig)
-            write_cloud(take.file(download.CLOUD, index), cloud, manifest.units_per_metre)
-            np.savez_compressed(take.root / download.TRUE_INSTANCES / f"{ScanId(take.number, index)}.npz", instances)
-        people = {f"Staff {name[6:]}" if is_staff(name) else name: at for name, at in scene.joints_m.items()}
-        write_json(take.file(download.POSES, index), pose_record(people), indent=None)
-        rows.append([1_600_000_000 * 10**9 + index * 10**9, row])
-    write_json(take.file(download.TIMESTAMPS), rows)  # Last, so that it marks the take as whole.
-
-
-def _film_what_is_missing(take: _Take) -> None:
-    """The files that a finished take still has are kept, since the user may have edited them."""
-    if not (take.folder / download.TIMESTAMPS).exists():
-        _film(take)
-        return
-    with TemporaryDirectory(prefix=PARTIAL, dir=take.root) as draft:
-        Path(draft, download.TRUE_INSTANCES).mkdir()
-        _film(replace(take, root=Path(draft)))
-        for path in sorted(Path(draft).glob("*/**/*.*")):
-            target = take.root / path.relative_to(draft)
+@contextmanager
+def _adding_what_is_missing(root: Path) -> Iterator[Path]:
+    """Yields a folder to write in. The files that `root` has already are kept, since the user may have edited them."""
+    with TemporaryDirectory(prefix=PARTIAL, dir=root) as draft:
+        yield Path(draft)
+        for path in sorted(Path(draft).rglob("*.*")):
+            target = root / path.relative_to(draft)
             if not target.exists():
-                target.parent.mkdir(exist_ok=True)
+                target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target)
+
+
+def _write_take(root: Path, layout: str, take: ScriptedTake) -> None:
+    with _adding_what_is_missing(root) as draft:
+        WRITERS[layout].write_take(draft, take)
 
 
 def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
@@ -142,6 +59,13 @@ def _manifest(path: Path | None) -> Manifest:
     return manifest
 
 
+def _notice(takes: Sequence[ScriptedTake], has_own_splits: bool, layout: str) -> str:
+    """It tells one simulation from another."""
+    made_from: list[object] = [{take.number: as_four_d_or.label_records(take) for take in takes}]
+    made_from += [takes[0].manifest.splits] * has_own_splits + [layout] * (layout != "4d-or")
+    return f"Simulated by tritemp. These are not 4D-OR recordings.\n{takes[0].filming} {digest(*made_from)}\n"
+
+
 def simulate(
     root: Path,
     scans: int = 160,
@@ -150,6 +74,7 @@ def simulate(
     filming: Filming | None = None,
     workers: int | None = None,
     manifest_file: Path | None = None,
+    layout: str = "4d-or",
 ) -> int:
     """Writes the manifest's takes, or those named. Takes in `labels` are acted out, and the rest follow a script of
     `scans` seconds. Returns the number of scans."""
@@ -161,30 +86,18 @@ def simulate(
         raise InputError(f"{manifest.name} has no take {min(unknown)}: its takes are {sorted(listed_takes)}.")
     if unknown := set(filming.views) - manifest.rig.keys():
         raise InputError(f"The rig has no camera {min(unknown)}: its cameras are 1 to {len(manifest.rig)}.")
-    cues = {
-        take: acted.get(take) or write_script(scans, np.random.default_rng([filming.seed, take]))
-        for take in sorted(takes or listed_takes)
-    }
-    records = {
-        take: [label_record(ScanId(take, index), cue.graph, cue.roles, manifest) for index, cue in enumerate(script)]
-        for take, script in cues.items()
-    }
-    made_from = digest(records, manifest.splits) if manifest_file else digest(records)
-    notice = f"Simulated by tritemp. These are not 4D-OR recordings.\n{filming} {made_from}\n"
+    scripted = []
+    for take in sorted({*takes} or listed_takes):
+        cues = acted.get(take) or write_script(scans, np.random.default_rng([filming.seed, take]))
+        scripted.append(ScriptedTake(take, cues, manifest, filming))
+    notice = _notice(scripted, manifest_file is not None, layout)
     with lock_folder(root, "simulation"):
         if (root / SIMULATED_FILE).exists() and (root / SIMULATED_FILE).read_text() != notice:
             raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
         write_text(root / SIMULATED_FILE, notice)
-        if manifest_file and not (root / MANIFEST_FILE).exists():
-            write_text(root / MANIFEST_FILE, manifest_path(manifest_file).read_text())
-        for folder in "labels", download.TRUE_INSTANCES:
-            (root / folder).mkdir(exist_ok=True)
-        for split in SPLITS:
-            if (root / "labels" / LABEL_FILES[split]).exists():  # The user may have edited it.
-                continue
-            listed = [record for take in records if manifest.split_of(take) == split for record in records[take]]
-            write_json(root / "labels" / LABEL_FILES[split], {"simulated": True, "scans": listed}, indent=None)
-        todo = [_Take(root.absolute(), take, script, manifest, filming) for take, script in cues.items()]
-        todo = [take for take in todo if not take.is_whole()]
-        list(run_tasks(_film_what_is_missing, todo, [len(take.cues) for take in todo], "simulate", workers))
-    return sum(map(len, cues.values()))
+        with _adding_what_is_missing(root) as draft:
+            WRITERS[layout].write_shared_files(draft, scripted, manifest_file)
+        todo = [take for take in scripted if not WRITERS[layout].is_whole(root, take)]
+        write = partial(_write_take, root.absolute(), layout)
+        list(run_tasks(write, todo, [len(take.cues) for take in todo], "simulate", workers))
+    return sum(len(take.cues) for take in scripted)

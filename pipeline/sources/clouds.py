@@ -1,7 +1,8 @@
 """Point clouds: from PCD files or fused from depth maps."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -12,10 +13,15 @@ from ..core.cameras import Camera
 from ..core.errors import InputError, Problems
 from ..core.files import reading
 from . import pcd
-from .images import inspect_depth, inspect_photo, read_depth_mm, read_photo
+from .images import inspect_depth, read_depth
+from .photos import PhotoSource, inspect_source, read_source
 
 FUSED_WIDTH_PX = 512
 """Depth maps are thinned to about this width, which gives a cloud as dense as 4D-OR's own."""
+SATURATED = 65535
+"""Some sensors write this, and others zero, where they have no reading."""
+UNSEEN_GREY = 128
+"""For points that a depth sensor sees beside its colour camera's picture."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class CloudFile:
     path: Path
     units_per_metre: float
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[PhotoSource]:
         return [self.path]
 
     def inspect(self) -> int:
@@ -42,47 +48,86 @@ class CloudFile:
         return Cloud(np.divide(positions, self.units_per_metre, dtype=np.float32), colours)
 
 
-class DepthView(NamedTuple):
+class DepthSensor(NamedTuple):
+    """A colour camera, and the depth sensor that goes with it."""
+
     camera: Camera
-    depth: Path
-    photo: Path
+    step_m: float = 0.001
+    own_camera: Camera | None = None
+    """None if the depth is registered to the colour camera."""
+
+    @property
+    def depth_camera(self) -> Camera:
+        return self.own_camera or self.camera
+
+    def metres(self, steps: Array) -> Array:
+        """Along the optical axis. Zero is no reading."""
+        return np.where(steps == SATURATED, 0, steps / np.float32(1 / self.step_m))
+
+    def unproject(self, steps: Array, photo: Callable[[tuple[int, int]], Array]) -> Cloud:
+        """`photo` gives the colours, at no less than the height and width that it is asked for."""
+        height, width = steps.shape
+        stride = max(1, round(width / FUSED_WIDTH_PX))
+        rays = _rays(self.depth_camera, width, stride)
+        depth_m = self.metres(steps[::stride, ::stride][: len(rays)])
+        rows, columns = np.nonzero(depth_m)
+        points_m = rays[rows, columns] * depth_m[rows, columns, None] + np.array(
+            self.depth_camera.position_m, np.float32
+        )
+        rgb = photo((height // stride, width // stride))
+        if self.own_camera is None:
+            return Cloud(
+                points_m, rgb[rows * stride * rgb.shape[0] // height, columns * stride * rgb.shape[1] // width]
+            )
+        fractions, visible = self.camera.locate(points_m)
+        colours = np.full(points_m.shape, UNSEEN_GREY, np.uint8)
+        colours[visible] = rgb[tuple((fractions[visible, ::-1] * rgb.shape[:2]).astype(int).T)]
+        return Cloud(points_m, colours)
 
 
 @lru_cache(maxsize=16)
-def _rays(camera: Camera, width: int, step: int) -> Array:
-    return camera.resized(width).rays(step)
+def _rays(camera: Camera, width: int, stride: int) -> Array:
+    return camera.resized(width).rays(stride)
+
+
+def without_colours(_: object) -> Array:
+    """Stands in for the photo where only the points are wanted."""
+    return np.zeros((1, 1, 3), np.uint8)
+
+
+def fuse(clouds: Iterable[Cloud]) -> Cloud:
+    return Cloud(*map(np.concatenate, zip(*clouds)))
+
+
+class DepthView(NamedTuple):
+    sensor: DepthSensor
+    depth: Path
+    photo: PhotoSource
+
+    def read_steps(self) -> Array:
+        return read_depth(self.depth, self.sensor.depth_camera)
+
+    def read(self) -> Cloud:
+        return self.sensor.unproject(self.read_steps(), partial(read_source, self.photo, self.sensor.camera))
 
 
 @dataclass(frozen=True)
 class DepthMaps:
-    """Depth in millimetres along the optical axis, registered to each colour camera."""
-
     views: tuple[DepthView, ...]
 
-    def files(self) -> list[Path]:
-        return [path for view in self.views for path in (view.depth, view.photo)]
+    def files(self) -> list[PhotoSource]:
+        return [source for view in self.views for source in (view.depth, view.photo)]
 
     def inspect(self) -> None:
         problems = Problems([] if self.views else ["A scan has no calibrated camera to fuse its cloud from."])
         for view in self.views:
-            for inspect, path in (inspect_depth, view.depth), (inspect_photo, view.photo):
-                with problems.collect():
-                    inspect(path, view.camera)
+            with problems.collect():
+                inspect_depth(view.depth, view.sensor.depth_camera)
+            with problems.collect():
+                inspect_source(view.photo, view.sensor.camera)
         if problems.errors:
             raise InputError("\n".join(problems.errors))
 
     def read(self) -> Cloud:
         self.inspect()
-        return Cloud(*map(np.concatenate, zip(*map(_unproject, self.views))))
-
-
-def _unproject(view: DepthView) -> Cloud:
-    depth_mm = read_depth_mm(view.depth, view.camera)
-    height, width = depth_mm.shape
-    step = max(1, round(width / FUSED_WIDTH_PX))
-    rays = _rays(view.camera, width, step)
-    rows, columns = np.nonzero(depth_mm[::step, ::step][: len(rays)])
-    depth_m = depth_mm[rows * step, columns * step, None] / np.float32(1000)
-    photo = read_photo(view.photo, view.camera, (height // step, width // step))
-    colours = photo[rows * step * photo.shape[0] // height, columns * step * photo.shape[1] // width]
-    return Cloud(rays[rows, columns] * depth_m + np.array(view.camera.position_m, np.float32), colours)
+        return fuse(view.read() for view in self.views)

@@ -4,8 +4,10 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..core.errors import InputError, Problems, short_list
 from ..core.manifest import SPLITS, Manifest, load_manifest
@@ -35,6 +37,10 @@ class Dataset:
     def has_clouds(self) -> bool:
         return any(scan.cloud for scan in self.scans())
 
+    def room_settings(self) -> dict[str, Any]:
+        """Those that follow from the recordings, by dotted name."""
+        return self.layout.room_settings(self) if self.takes and hasattr(self.layout, "room_settings") else {}
+
     def timeline(self) -> Timeline:
         times_s = {take: [scan.time_s for scan in scans] for take, scans in self.takes.items()}
         return Timeline(self.manifest.interval_s, times_s)
@@ -43,7 +49,7 @@ class Dataset:
         """Where the labels and the splits come from."""
         held = {split: [take for take in self.takes if self.manifest.split_of(take) == split] for split in SPLITS}
         return [
-            f"Labels: {', '.join(map(str, self.label_files)) or 'no separate label file'}.",
+            f"Labels: {short_list(self.label_files, 3) or 'no separate label file'}.",
             f"Manifest: {self.manifest_file or f'built in, for {self.manifest.name}'}.",
             f"Splits: {'; '.join(f'{split} {short_list(takes, 20)}' for split, takes in held.items() if takes)}.",
         ]
@@ -56,7 +62,7 @@ def _folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
 
 
-def _locate(data: Path) -> tuple[Path, ModuleType]:
+def locate_recordings(data: Path) -> tuple[Path, ModuleType]:
     """The folder that holds the takes, which archives often put one level down, and the module that reads it."""
     if not data.is_dir():
         raise InputError(
@@ -64,8 +70,9 @@ def _locate(data: Path) -> tuple[Path, ModuleType]:
             "or write a simulated one with `tritemp simulate DIR`."
         )
     readers = [import_module(f"{layouts.__name__}.{module.name}") for module in pkgutil.iter_modules(layouts.__path__)]
-    for level in [data], _folders(data):
-        found = [(folder, reader) for folder in level for reader in readers if reader.recognise(folder)]
+    for is_last_resort, level in product((False, True), ([data], _folders(data))):
+        tried = [reader for reader in readers if getattr(reader, "IS_LAST_RESORT", False) == is_last_resort]
+        found = [(folder, reader) for folder in level for reader in tried if reader.recognise(folder)]
         if len(found) > 1:
             raise InputError(f"{data} holds several datasets: {short_list(folder for folder, _ in found)}. Name one.")
         if found:
@@ -87,14 +94,19 @@ def _under_proper_names(takes: Takes, root: Path) -> Takes:
     return dict(sorted(proper.items()))
 
 
+def _for_other_recordings(manifest: Manifest) -> Manifest:
+    room = manifest.room.model_copy(update={"views": (), "take_offsets_s": {}})
+    return manifest.model_copy(update={"simulated": False, "room": room})
+
+
 def open_dataset(
     data: Path, problems: Problems, manifest_file: Path | None = None, default: Manifest | None = None
 ) -> Dataset:
     """The takes under `data`, with the manifest given, else the one beside them, else `default` or the built-in one."""
     data = data.absolute()
-    root, layout = _locate(data)
+    root, layout = locate_recordings(data)
     file = manifest_file or Folder(root).find(MANIFEST_FILE) or Folder(data).find(MANIFEST_FILE)
-    manifest = load_manifest(file) if file or default is None else default.model_copy(update={"simulated": False})
+    manifest = load_manifest(file) if file or default is None else _for_other_recordings(default)
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
     takes = _under_proper_names(layout.read(root, manifest, problems), root)
     return Dataset(root, data, layout, manifest, takes, file)

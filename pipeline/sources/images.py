@@ -18,10 +18,9 @@ from ..core.jpeg import decode_jpeg
 MAX_PIXELS = 50_000_000
 PHOTO_FORMATS = ("JPEG", "PNG")
 """They are told apart by their content, not by their names."""
+DEPTH_FORMATS = ("TIFF", "PNG")
 MAX_SPARE_BYTES = 64
 """Cameras leave a few after a JPEG's pixels. More mean that damage made the decoder finish early."""
-SATURATED_MM = 65535
-"""Some sensors write this, and others zero, where they have no reading."""
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe](..)", re.DOTALL)
 _START_OF_SCAN = b"\xff\xda"
 
@@ -95,6 +94,11 @@ def upright_rgb(image: Image.Image) -> Array:
     return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
 
 
+def size_of_encoded(content: bytes) -> tuple[int, int]:
+    with _open(BytesIO(content), None, PHOTO_FORMATS) as image:
+        return _upright_size(image)
+
+
 def photo_from_bytes(content: bytes, camera: Camera | None, at_least: tuple[int, int] = (0, 0)) -> Array:
     """RGB [H, W, 3], turned as its EXIF tag says."""
     with _open(BytesIO(content), camera, PHOTO_FORMATS) as image:
@@ -113,19 +117,18 @@ def read_photo(path: Path, camera: Camera | None, at_least: tuple[int, int] = (0
 
 
 def inspect_depth(path: Path, camera: Camera) -> None:
-    with reading(path, "depth TIFF"), _open(path, camera, ["TIFF"]) as image:
+    with reading(path, "depth map"), _open(path, camera, DEPTH_FORMATS) as image:
         if not image.mode.startswith("I;16"):
-            raise ValueError(f"it holds {image.mode} pixels, not 16-bit millimetres")
-        tags = image.getexif()
-        ends = np.add(tags.get(273, tags.get(324, 0)), tags.get(279, tags.get(325, 0)))  # Strips, else tiles.
-        if np.max(ends) > path.stat().st_size:
-            raise ValueError("it is cut short")
+            raise ValueError(f"it holds {image.mode} pixels, not 16-bit depths")
+        if image.format == "TIFF":
+            tags = image.getexif()
+            ends = np.add(tags.get(273, tags.get(324, 0)), tags.get(279, tags.get(325, 0)))  # Strips, else tiles.
+            if np.max(ends) > path.stat().st_size:
+                raise ValueError("it is cut short")
 
 
-def read_depth_mm(path: Path, camera: Camera) -> Array:
-    """Zero is no reading."""
+def read_depth(path: Path, camera: Camera) -> Array:
+    """In the sensor's steps."""
     inspect_depth(path, camera)
-    with reading(path, "depth TIFF"), _open(path, camera, ["TIFF"]) as image:
-        depth_mm = np.array(image)
-    depth_mm[depth_mm == SATURATED_MM] = 0
-    return depth_mm
+    with reading(path, "depth map"), _open(path, camera, DEPTH_FORMATS) as image:
+        return np.asarray(image)

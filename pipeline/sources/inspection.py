@@ -6,7 +6,7 @@ from functools import partial
 
 from ..core.errors import Problems
 from ..core.progress import progress_bar
-from .images import inspect_photo
+from .photos import inspect_source
 from .recording import Scan
 
 READERS = 8
@@ -33,7 +33,7 @@ def _inspect(scan: Scan, views: Sequence[int]) -> list[str]:
     points = None
     for view in usable_views(scan, views):
         with problems.collect():
-            inspect_photo(scan.photos[view], scan.cameras.get(view))
+            inspect_source(scan.photos[view], scan.cameras.get(view))
     with problems.collect():
         points = scan.cloud.inspect() if scan.cloud else None
     inspect_annotations(scan, points, problems)

@@ -10,7 +10,8 @@ from ..core.cameras import Camera
 from ..core.graphs import Box, SceneGraph
 from ..core.takes import ScanId, Take
 from .clouds import CloudFile, DepthMaps
-from .images import inspect_photo, read_photo
+from .photos import PhotoSource, inspect_source, read_source
+from .video import VideoFrame
 
 
 class Poses(Protocol):
@@ -52,8 +53,8 @@ class InstanceLabels(Protocol):
 class Scan:
     id: ScanId
     time_s: float
-    """From the take's first scan."""
-    photos: Mapping[int, Path]
+    """On the take's own clock."""
+    photos: Mapping[int, PhotoSource]
     """By view."""
     cameras: Mapping[int, Camera] = field(default_factory=dict)
     """Needed for a view only if there is a cloud."""
@@ -65,14 +66,17 @@ class Scan:
     instances: InstanceLabels | None = None
 
     def read_photo(self, view: int, at_least: tuple[int, int] = (0, 0)) -> Array:
-        return read_photo(self.photos[view], self.cameras.get(view), at_least)
+        return read_source(self.photos[view], self.cameras.get(view), at_least)
 
     def photo_px(self, view: int) -> tuple[int, int]:
         """Width and height, as calibrated if the camera is."""
-        return self.cameras[view].size_px if view in self.cameras else inspect_photo(self.photos[view], None)
+        return self.cameras[view].size_px if view in self.cameras else inspect_source(self.photos[view], None)
 
-    def cloud_files(self) -> list[Path]:
+    def cloud_files(self) -> list[PhotoSource]:
         return self.cloud.files() if self.cloud else []
+
+    def video_frames(self) -> list[VideoFrame]:
+        return [source for source in (*self.photos.values(), *self.cloud_files()) if isinstance(source, VideoFrame)]
 
     def read_cloud(self) -> Cloud | None:
         return self.cloud.read() if self.cloud else None

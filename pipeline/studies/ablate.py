@@ -11,13 +11,16 @@ from ..cache.text import read_embeddings, text_models
 from ..core.choices import Changes, Request
 from ..core.config import Config, override
 from ..core.errors import InputError, naming_place
+from ..core.files import digest
 from ..core.manifest import Split
 from ..core.progress import tell
 from ..core.tables import terminal_text
 from ..report.evaluate import evaluate_run
 from ..report.evaluation import Evaluation
-from ..runs.hub import find_architecture
+from ..runs.code_hash import code_hash
+from ..runs.encoding import weights_hash
 from ..runs.lineage import require_same_inputs
+from ..runs.network import published_backbone
 from ..runs.parts import OwnParts, import_parts, require_named
 from ..runs.record import RECORD, RUNS, RunRecord, has_weights, read_run
 from ..runs.saved import open_model
@@ -41,13 +44,13 @@ class _Variant(NamedTuple):
     def seeded(self, seed: int) -> Config:
         return override(self.config, {"train.seed": seed})
 
-    def is_same_model(self, other: "_Variant") -> bool:
-        """Kernels that no view uses make no difference."""
-        ours, theirs = (
-            override(own.config, {"model.view_temp.kernels": own.config.model.kernels_by_view()})
-            for own in (self, other)
-        )
-        return (ours, self.parts) == (theirs, other.parts)
+    def identity(self) -> str:
+        """Kernels that no view uses make no difference, nor do the settings of a branch that is off."""
+        model = self.config.model
+        settings = override(self.config, {"model.view_temp.kernels": model.kernels_by_view()}).model_dump()
+        if not model.point_temp.enabled:
+            settings["model"]["point_temp"] = None
+        return digest(settings, {part: code_hash(own) for part, own in self.parts.items()})
 
 
 def _variant(
@@ -61,8 +64,6 @@ def _variant(
             raise InputError("a study sets train.seed itself. Use --seeds.")
         require_named(request.choices(cache.index.choices).parts, own, f"The cache {cache.path} was prepared for")
         check_cache_fits(cache, config)
-        if "backbone" not in own and not all(map(has_weights, runs)):
-            find_architecture(config.model.backbone)
         if config.model.text != "none":
             config = override(config, {"model.text": read_embeddings(cache, config.model.text).model})
     return _Variant(config, own, runs)
@@ -80,6 +81,19 @@ def _require_same_runs(name: str, variant: _Variant, cache: Cache, started: Mapp
         require_same_inputs(run, started[run], cache, "Name another --out.")
 
 
+def _require_same_start(variant: _Variant, started: Mapping[Path, RunRecord]) -> None:
+    """Also shows now if the weights cannot be fetched. A finished study does not ask the hub."""
+    model = variant.config.model
+    if started.keys() >= set(variant.runs) and not Path(model.backbone.weights).exists():
+        return
+    now = weights_hash(published_backbone(model, variant.parts))
+    for run in variant.runs:
+        if run in started and started[run].first_backbone not in (now, ""):
+            raise InputError(
+                f"{run} started from other weights than {model.backbone.weights} holds now. Name another --out."
+            )
+
+
 def _plan(
     study: str, cache: Cache, out: Path, request: Request, seeds: int, parts: Parts | None
 ) -> dict[str, _Variant]:
@@ -95,11 +109,13 @@ def _plan(
             raise InputError(f"{changes.origin}: it needs a name whose letters and digits differ from the others'.")
         runs = [out / folder / f"seed-{seed}" for seed in range(seeds)]
         variant = _variant(request, changes, cache, runs, parts, version_1)
-        twin = next((other for other in plan if plan[other].is_same_model(variant)), None)
+        twin = next((other for other in plan if plan[other].identity() == variant.identity()), None)
         if twin:
             tell(f"With these settings {name!r} is the same model as {twin!r}, and shares its runs.")
         plan[name] = plan[twin] if twin else variant
         _require_same_runs(name, plan[name], cache, started)
+        with naming_place(changes.origin):
+            _require_same_start(plan[name], started)
     return plan
 
 
@@ -133,7 +149,7 @@ def run_study(
         for name, variant in plan.items():
             tell(f"{name}, seed {seed}")
             run = plan_run(cache, variant.runs[seed], Request.read(variant.seeded(seed)), parts=Parts(**variant.parts))
-            if train_run(run, add_features=True).interrupted:
+            if train_run(run).interrupted:
                 raise InputError("The study was stopped. Run the same command to resume it.")
     opened = Cache(cache)  # It may have gained features.
     comparison = tabulate({name: _evaluate(variant, opened, split) for name, variant in plan.items()}, tables)

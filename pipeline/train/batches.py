@@ -58,7 +58,9 @@ class TrainingBatches(Dataset[list[Batch]]):
         staff = config.model.detector.staff_queries
         self.unique = len(manifest.entities)
         self.unlabelled = to_arrays(None, manifest)
-        self.graphs = _never_boxed_as_boxless(dict(reader.cache.targets("train", config.model.views[0])), self.unique)
+        self.graphs = _never_boxed_as_boxless(
+            reader.cache.targets_in_frames("train", config.model.views[0]), self.unique
+        )
         if not self.graphs:
             takes = list(manifest.splits.get("train", ()))
             raise InputError(f"The cache {reader.cache.path} has no labelled scan of a training take {takes}.")

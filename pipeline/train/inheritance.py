@@ -1,13 +1,14 @@
 """`--init-from`: carries weights over to a network with other names, views or parts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...model.network import TriTempOR
-from ..core.errors import warn
+from ..core.errors import InputError, warn
 from ..core.manifest import STAFF, staff_name
 from ..runs.anatomy import Anatomy
 from ..runs.checkpoints import load_tensors, network_tensors, unfit_tensors
@@ -15,6 +16,7 @@ from ..runs.lineage import anatomy_of
 from ..runs.weights import Weights
 
 POINT_LAYERS = ("point_temp.", "unification.anchor.", "unification.points.")
+VIEW_LAYERS = ("view_temp.", "unification.view_pooling.")
 TEXT_LAYERS = tuple(f"knowledge_transfer.{name}" for name in ("align.", "textual.", "to_text", "classifier."))
 
 
@@ -58,7 +60,9 @@ def _axes(anatomy: Anatomy, places: Sequence[int | None]) -> dict[str, Axis]:
         "knowledge_transfer.classifier.bias": predicates,
         "knowledge_transfer.views": Axis(0, views),
         "unification.anchor.0.weight": Axis(1, ["points", *views]),
-        "unification.entity.0.weight": Axis(1, ["query", "region", *["points"] * anatomy.has_points]),
+        "unification.entity.0.weight": Axis(
+            1, ["query", "region", *["points"] * anatomy.has_points, *views * anatomy.pools_views]
+        ),
     }
 
 
@@ -92,9 +96,9 @@ def _in_our_order(
     ours: Mapping[str, Tensor], own: Anatomy, theirs: dict[str, Tensor], parent: Anatomy
 ) -> dict[str, Tensor]:
     sources = view_sources(parent.views, own.views)
-    moved = {name: tensor for name, tensor in theirs.items() if not name.startswith("view_temp.")}
-    for place, source in enumerate(sources):
-        for name, tensor in _of_layers(theirs, (f"view_temp.{source}.",)).items():
+    moved = {name: tensor for name, tensor in theirs.items() if not name.startswith(VIEW_LAYERS)}
+    for layers, (place, source) in product(VIEW_LAYERS, enumerate(sources)):
+        for name, tensor in _of_layers(theirs, (f"{layers}{source}.",)).items():
             moved[name.replace(f".{source}.", f".{place}.", 1)] = tensor
     their_axes = _axes(parent, range(len(parent.views)))
     for name, axis in _axes(own, sources).items():
@@ -106,13 +110,15 @@ def _in_our_order(
 def _optional_units(own: Anatomy, parent: Anatomy) -> dict[str, tuple[str, ...]]:
     """The groups of layers that may start fresh, by title. Any other misfit is an error."""
     units: dict[str, tuple[str, ...]] = {
-        f"ViewTemp of view {view}": (f"view_temp.{place}.",) for place, view in enumerate(own.views)
+        f"{title} of view {view}": (f"{layers}{place}.",)
+        for title, layers in zip(("ViewTemp", "the pooling"), VIEW_LAYERS)
+        for place, view in enumerate(own.views)
     }
-    if own.has_points != parent.has_points:
-        units["the point branch"] = POINT_LAYERS
+    units["the point branch"] = POINT_LAYERS if own.has_points != parent.has_points else ("point_temp.",)
+    units["the heat map"] = ("detector.peaks.",)
     if own.text_width != parent.text_width:
         units["the text layers and the classifier"] = TEXT_LAYERS
-    replaceable = {*own.substitutes, *parent.substitutes} - {"backbone", "view_temp", "loss"}
+    replaceable = {*own.substitutes, *parent.substitutes} - {"backbone", "view_temp", "point_temp", "loss"}
     return units | {f"the {part}": (f"{part}.",) for part in sorted(replaceable)}
 
 
@@ -138,6 +144,8 @@ def inherit(network: TriTempOR, own: Anatomy, weights: Weights) -> Fresh:
     if parent is None:
         warn(f"{weights.path} does not say what its rows stand for, so they are taken to be this run's, in order.")
         parent = own
+    if parent.heads not in (own.heads, None):  # No tensor's shape would show this.
+        raise InputError(f"The weights in {weights.path} are of another model, with model.heads = {parent.heads}.")
     ours = network.state_dict()
     tensors = _in_our_order(ours, own, network_tensors(weights), parent)
     has_same_names = (own.entities, own.predicates) == (parent.entities, parent.predicates)

@@ -7,13 +7,14 @@ from ...model.network import Parts
 from ..cache.index import read_index
 from ..cache.reader import Cache
 from ..cache.text import model_name
-from ..core.choices import Choices, Request
+from ..core.choices import Request
 from ..core.config import Config, differences, override
 from ..core.errors import InputError, command
 from ..core.files import DEFAULT_CACHE
 from ..core.manifest import Manifest
+from ..runs.code_hash import code_hash, is_other_code
 from ..runs.lineage import require_same_inputs
-from ..runs.parts import OwnParts, class_name, import_parts, require_named, source_hash
+from ..runs.parts import OwnParts, class_name, import_parts, require_named
 from ..runs.record import CHECKPOINT, LAST, RECORD, RUNS, RunRecord, has_weights, read_run
 from ..runs.saved import require_clouds
 from ..runs.weights import Weights
@@ -68,10 +69,9 @@ def changed_parts(before: RunRecord, own: OwnParts) -> list[str]:
     for part in {**before.substitutes, **own}:
         was = before.substitutes.get(part, "none")
         now = class_name(own[part]) if part in own else "none"
-        hashes = {before.source_hashes.get(part), source_hash(own.get(part))}
         if was != now:
             changes.append(f"parts.{part}: {was} -> {now}")
-        elif len(hashes) > 1 and all(hashes):
+        elif is_other_code(before.code_hashes.get(part), code_hash(own[part])):
             changes.append(f"parts.{part}: the code of {now} has changed")
     return changes
 
@@ -97,7 +97,7 @@ def plan_run(
     before = read_run(run) if (run / RECORD).exists() else None
     resumed = before if has_weights(run) else None
     opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
-    remembered = Choices.of(before.config, before.substitutes) if before else opened.index.choices
+    remembered = opened.index.choices.with_run(before.config, before.substitutes) if before else opened.index.choices
     version_1 = resumed is not None and resumed.first_format == 1
     config = fitted_to_vocabulary(request.config(remembered, opened.index.prepare, version_1), opened.manifest)
     own = import_parts(request.parts, parts)

@@ -1,5 +1,6 @@
 """A run's record, network and losses, at its start or where it left off."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from ...model.losses import Criterion
 from ...model.network import TriTempOR
+from ...model.resnet import ResNet50
 from ...model.settings import BackboneSettings
 from ...model.tensors import Outputs, Targets
 from ..cache.text import Embeddings, read_embeddings
@@ -16,10 +18,12 @@ from ..core.compute.hardware import Hardware
 from ..core.errors import InputError
 from ..runs.anatomy import Architecture
 from ..runs.checkpoints import load_weights
+from ..runs.code_hash import code_hash
+from ..runs.encoding import weights_hash
 from ..runs.hub import find_architecture, library_config
 from ..runs.lineage import anatomy_of, history_of, learnt_from
-from ..runs.network import build_network
-from ..runs.parts import class_name, require_named, source_hash
+from ..runs.network import build_network, own_module
+from ..runs.parts import class_name, require_named
 from ..runs.pretrained import load_pretrained
 from ..runs.record import CHECKPOINT, FORMAT, RunRecord, weights_of
 from ..runs.weights import Weights
@@ -93,8 +97,11 @@ def _record(plan: RunPlan, text: Embeddings | None, parent: Weights | None) -> R
         text_model=text.model if text else None,
         text_width=text.predicates.shape[1] if text else 0,
         substitutes={part: class_name(own) for part, own in plan.parts.items()},
-        source_hashes={part: source_hash(own) for part, own in plan.parts.items()},
+        code_hashes={part: code_hash(own) for part, own in plan.parts.items()},
         backbone=_architecture(plan, parent),
+        source_px={
+            view: sorted({own[view] for own in plan.cache.index.source_px.values()}) for view in plan.config.model.views
+        },
         cache=plan.cache.path.resolve(),
         inputs=learnt_from(plan.cache, plan.config, text),
         history=history_of(plan.cache, plan.config, parent),
@@ -106,6 +113,7 @@ def _start_from_published(network: TriTempOR, record: RunRecord) -> list[str]:
     config = record.config
     causes = load_pretrained(config.model, network.backbone, network.detector, network.view_temp)
     record.random_parts = list(causes)
+    record.first_backbone = weights_hash(network.backbone)
     if "detector" not in causes:
         return []
     part = "backbone and the detector" if "backbone" in causes else "detector"
@@ -119,13 +127,24 @@ def _start_from_parent(network: TriTempOR, record: RunRecord, parent: Weights) -
     return [f"Starting from {parent.path}. Fresh: {'; '.join(fresh.titles) or 'nothing'}."]
 
 
+def _about_parts(network: TriTempOR, record: RunRecord) -> Iterator[str]:
+    settings, usual = record.config.model, BackboneSettings()
+    if record.backbone:
+        yield record.backbone.describe()
+        if settings.backbone.stages != usual.stages:
+            yield "All of it is used: model.backbone.stages is for the built-in ResNet-50 only."
+    elif not isinstance(network.backbone, ResNet50) and settings.backbone.weights not in (usual.weights, "none"):
+        yield f"Your backbone loads its own weights, so {settings.backbone.weights} is used only if it reads that."
+    for part, section in ("view_temp", settings.view_temp), ("point_temp", settings.point_temp):
+        if part in record.substitutes and not section.enabled:
+            yield f"{record.substitutes[part]} is not used, since model.{part}.enabled is false."
+
+
 def _start(network: TriTempOR, record: RunRecord, text: Embeddings | None, parent: Weights | None) -> list[str]:
     """Returns the remarks."""
     if text:
         network.knowledge_transfer.initialise_classifier(torch.from_numpy(text.predicates))  # type: ignore[operator]
-    remarks = [record.backbone.describe()] if record.backbone else []
-    if record.backbone and record.config.model.backbone.stages != BackboneSettings().stages:
-        remarks.append("All of it is used: model.backbone.stages is for the built-in ResNet-50 only.")
+    remarks = list(_about_parts(network, record))
     return remarks + (_start_from_parent(network, record, parent) if parent else _start_from_published(network, record))
 
 
@@ -142,9 +161,14 @@ def set_up(plan: RunPlan, has_checkpoint: bool, hardware: Hardware) -> Setup:
         load_weights(network, Weights(plan.folder / CHECKPOINT))
         record.history = before.history
         record.random_parts = before.random_parts
+        record.first_backbone = before.first_backbone
     else:
         remarks = _start(network, record, text, parent)
     triplets = torch.from_numpy(text.triplets) if text else None
-    extra = _ExtraLoss(plan.parts["loss"](config.model, network.shape)) if "loss" in plan.parts else None
+    extra = (
+        _ExtraLoss(own_module("loss", plan.parts["loss"], config.model, network.shape))
+        if "loss" in plan.parts
+        else None
+    )
     criterion = Criterion(config.loss, network.shape.unique, config.model.detector.staff_queries, triplets, extra)
     return Setup(record, Objective(network, criterion, hardware), remarks)

@@ -61,22 +61,21 @@ def _explaining_memory(config: Config) -> Iterator[None]:
         ) from None
 
 
-def _reader(cache: Cache, objective: Objective, accelerator: Accelerator, add_features: bool) -> ScanReader:
-    """A frozen backbone's features are also added if the cache has them in the other precision."""
-    settings, backbone, hardware = objective.model.settings, objective.model.backbone, objective.hardware
+def _reader(cache: Cache, objective: Objective, accelerator: Accelerator) -> ScanReader:
+    """A frozen backbone's features are added to the cache if it lacks them."""
+    settings = objective.model.settings
+    backbone, hardware = objective.model.backbone, objective.hardware
     if not settings.backbone.frozen:
         return ScanReader(cache, settings.views, points=settings.point_temp.enabled)
     wanted = features_of(backbone, hardware)
-    if not cache.has_features(wanted, settings.views) and accelerator.is_main_process:
-        other = features_of(backbone, hardware._replace(exact=not hardware.exact))
-        if add_features or cache.has_features(other, settings.views):
-            tell(f"Adding to {cache.path} the features of this run's backbone, in its precision.")
-            store_features(cache.path, backbone, settings.views, hardware)
+    if accelerator.is_main_process and not cache.has_features(wanted, settings.views):
+        tell(f"Adding the features of this run's backbone to {cache.path}, as `tritemp cache-features` would.")
+        store_features(cache.path, backbone, settings.views, hardware)
     accelerator.wait_for_everyone()
     return ScanReader(Cache(cache.path), settings.views, wanted, settings.point_temp.enabled)
 
 
-def train_run(plan: RunPlan, max_steps: int | None = None, add_features: bool = False) -> Trained:
+def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
     """Trains until the schedule ends, or the run has taken `max_steps` in all."""
     run, config = plan.folder, plan.config
     hardware = Hardware.find(config.machine.precision)
@@ -87,8 +86,7 @@ def train_run(plan: RunPlan, max_steps: int | None = None, add_features: bool = 
         for remark in remarks:
             tell(remark)
         warn(*plan.cache.outdated())
-    # `cache-features` cannot make those of a parent's backbone.
-    reader = _reader(plan.cache, objective, accelerator, add_features or plan.parent is not None)
+    reader = _reader(plan.cache, objective, accelerator)
     batches = TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
     record.total_steps = len(batches)
     last_step = min(max_steps or len(batches), len(batches))

@@ -1,5 +1,8 @@
 """Frames, resized once."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 import simplejpeg
@@ -8,6 +11,7 @@ from ..core.arrays import Array
 from ..core.config import CELL_PX, FrameSettings
 
 ASPECT_TOLERANCE = 0.02
+BAR_GREY = 114
 Size = tuple[int, int]
 """Height and width."""
 
@@ -19,13 +23,53 @@ def frame_size(settings: FrameSettings, short_side: int | None = None) -> Size:
     return (short, long) if settings.aspect >= 1 else (long, short)
 
 
-def require_aspect(rgb: Array, settings: FrameSettings) -> None:
-    """For a photo that has no calibration to say what its shape should be."""
+class Placement(NamedTuple):
+    """Where a photo lies in its frame. Boxes and pixels are stored and reported as fractions of the photo."""
+
+    frame: Size
+    photo: Size
+
+    @classmethod
+    def of(cls, photo_px: Sequence[int], settings: FrameSettings) -> "Placement":
+        """From the photo's width and height. Bars on both sides are alike, so that a flip leaves them in place."""
+        frame = frame_size(settings)
+        scale = min(frame[0] / photo_px[1], frame[1] / photo_px[0])
+        height, width = (side - 2 * round((side - own * scale) / 2) for side, own in zip(frame, photo_px[::-1]))
+        return cls(frame, (max(2, height), max(2, width)) if settings.pad else frame)
+
+    @property
+    def region(self) -> tuple[slice, ...]:
+        return tuple(slice((side - own) // 2, (side + own) // 2) for side, own in zip(self.frame, self.photo))
+
+    def _scaled(self, fractions: Array, power: int) -> Array:
+        """About the centre. The last axis holds x and y in turn."""
+        if self.photo == self.frame:
+            return fractions
+        shares = np.resize(np.divide(self.photo, self.frame)[::-1], fractions.shape[-1])
+        return np.asarray(0.5 + (fractions - 0.5) * shares**power, fractions.dtype)
+
+    def boxes_in_frame(self, boxes: Array) -> Array:
+        return self._scaled(boxes, 1)
+
+    def boxes_in_photo(self, boxes: Array) -> Array:
+        return self._scaled(boxes, -1).clip(0, 1)
+
+    def pixels_in_frame(self, pixels: Array) -> Array:
+        """[A, 3], as `project_anchors` gives them."""
+        if self.photo == self.frame:
+            return pixels
+        visible = pixels[:, 2:]
+        return np.concatenate([self._scaled(pixels[:, :2], 1) * visible, visible], axis=1)
+
+
+def require_aspect(rgb: Array, settings: FrameSettings, first_px: Sequence[int]) -> None:
+    """For a photo that has no calibration to say what its shape should be. `first_px` is that of the take's first."""
     aspect = rgb.shape[1] / max(1, rgb.shape[0])
-    if abs(aspect / settings.aspect - 1) > ASPECT_TOLERANCE:
-        raise ValueError(
-            f"its width is {aspect:.3g} times its height, but prepare.frames.aspect is {settings.aspect:.3g}"
-        )
+    wanted, source = (
+        (first_px[0] / first_px[1], "the first photo's") if settings.pad else (settings.aspect, "prepare.frames.aspect")
+    )
+    if abs(aspect / wanted - 1) > ASPECT_TOLERANCE:
+        raise ValueError(f"its width is {aspect:.3g} times its height, but {source} is {wanted:.3g}")
 
 
 def resize(rgb: Array, size: Size) -> Array:
@@ -36,7 +80,10 @@ def resize(rgb: Array, size: Size) -> Array:
     return cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if len(rgb) > 2 * height else cv2.INTER_LINEAR)
 
 
-def encode_frame(rgb: Array, settings: FrameSettings) -> Array:
+def encode_frame(rgb: Array, placement: Placement, quality: int) -> Array:
     """The JPEG bytes that the cache holds."""
-    resized = np.ascontiguousarray(resize(rgb, frame_size(settings)))
-    return np.frombuffer(simplejpeg.encode_jpeg(resized, settings.jpeg_quality, colorsubsampling="420"), np.uint8)
+    frame = photo = resize(rgb, placement.photo)
+    if placement.photo != placement.frame:
+        frame = np.full((*placement.frame, 3), BAR_GREY, np.uint8)
+        frame[placement.region] = photo
+    return np.frombuffer(simplejpeg.encode_jpeg(np.ascontiguousarray(frame), quality, colorsubsampling="420"), np.uint8)

@@ -7,5 +7,7 @@ Each has:
 
 It may have:
 - `attach_labels(dataset, named, problems) -> Dataset`, if its labels lie apart and `--labels` can name them;
+- `room_settings(dataset) -> dict`, the settings that follow from the recordings;
+- `IS_LAST_RESORT`, if it could take another layout's files for its own;
 - `LABEL_ADVICE` and `CALIBRATION_FILE`, which tell users where the labels and a camera's calibration belong.
 """

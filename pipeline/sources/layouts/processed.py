@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
 from ...core.errors import InputError, Problems, naming_place
 from ...core.files import read_json, reading
-from ...core.graphs import Box, Relation, SceneGraph, checked_graph
+from ...core.graphs import Relation, SceneGraph, box_from_xywh, checked_graph
 from ...core.manifest import Manifest, Split
 from ...core.takes import ScanId
 from ..clouds import CloudFile
@@ -49,16 +49,6 @@ def recognise(root: Path) -> bool:
     return (root / "rel.json").exists() and (root / "images").is_dir()
 
 
-def _box(annotation: _Annotation, manifest: Manifest) -> Box | None:
-    (left, top, width, height) = annotation.bbox
-    (across, down) = manifest.rig[BOXES_VIEW].size_px
-    x0 = max(left / across, 0)
-    y0 = max(top / down, 0)
-    x1 = min((left + width) / across, 1)
-    y1 = min((top + height) / down, 1)
-    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
-
-
 def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGraph]:
     """Graphs by image id."""
     with reading(root / "rel.json", "relation file"):
@@ -69,7 +59,8 @@ def _graphs(root: Path, split: Split, manifest: Manifest) -> dict[int, SceneGrap
         categories = {category.id: category.name for category in coco.categories}
         listed = defaultdict(list)
         for annotation in coco.annotations:
-            listed[annotation.image_id].append((categories[annotation.category_id], _box(annotation, manifest)))
+            box = box_from_xywh(annotation.bbox, manifest.rig[BOXES_VIEW].size_px)
+            listed[annotation.image_id].append((categories[annotation.category_id], box))
     # The official labels list an entity without geometry, the instrument, in every scan.
     formless = dict.fromkeys(name for name, entity in manifest.entities.items() if entity.instance is None)
     graphs = {}

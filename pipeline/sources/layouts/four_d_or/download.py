@@ -11,7 +11,7 @@ from ....core.files import read_json, reading
 from ....core.manifest import Manifest
 from ....core.takes import ScanId
 from ....core.timing import seconds_from_start
-from ...clouds import CloudFile, DepthMaps, DepthView
+from ...clouds import CloudFile, DepthMaps, DepthSensor, DepthView
 from ...folders import Folder
 from ...recording import Scan, Takes
 from .calibration import read_camera
@@ -77,7 +77,10 @@ def _cameras(folder: Folder, manifest: Manifest, problems: Problems) -> dict[int
 def _depth_maps(folder: Folder, row: dict[str, int], cameras: dict[int, Camera], photos: dict[int, Path]) -> DepthMaps:
     counters = {view: row.get(f"depth_{view}", row[f"color_{view}"]) for view in photos if view in cameras}
     return DepthMaps(
-        tuple(DepthView(cameras[v], folder.picture(DEPTH.format(v, n)), photos[v]) for v, n in counters.items())
+        tuple(
+            DepthView(DepthSensor(cameras[v]), folder.picture(DEPTH.format(v, n)), photos[v])
+            for v, n in counters.items()
+        )
     )
 
 

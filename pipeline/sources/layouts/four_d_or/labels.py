@@ -112,6 +112,11 @@ def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
 
 
 def require_labels(path: Path, manifest: Manifest) -> Labels:
+    if not label_files(path):
+        raise InputError(
+            f"{path} holds no labels in 4D-OR's files, such as {LABEL_FILES['val']}. "
+            "Labels of another kind are scored from their cache: give --cache in place of --labels."
+        )
     problems = Problems()
     labels = read_labels(path, manifest, problems)
     problems.raise_errors()

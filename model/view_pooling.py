@@ -1,0 +1,38 @@
+"""Not in the paper: each entity finds its own region in a view, with no cloud to carry its box there."""
+
+from torch import Tensor, nn
+
+from .fusion import fusable
+from .point_temp import max_over_sets
+from .transformer import mlp, sine_positions
+
+
+class ViewPooling(nn.Module):
+    """For each entity, the maximum of a view's cells, each weighted by how well it fits that entity.
+
+    A tool covers a cell or two. A maximum keeps it, where attention would have to find it before learning from it.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.features = mlp(width, width, width)
+        self.keys = nn.Linear(width, width)
+        self.queries = nn.Linear(width, width)
+
+    def forward(self, entities: Tensor, maps: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """Entities [N, E, C] and maps [N, h, w, C] to [N, E, C]. Only the `allowed` cells [N, E, h * w] count."""
+        _, height, width, channels = maps.shape
+        cells = maps.flatten(1, 2)
+        features: Tensor = self.features(cells).relu()
+        keys = self.keys(cells + sine_positions(height, width, channels, maps.device))
+        weights: Tensor = (self.queries(entities) @ keys.mT / channels**0.5).sigmoid()
+        if allowed is not None:
+            weights = weights * allowed
+        winners: Tensor = strongest_weighted(features, weights)
+        return features.gather(1, winners) * weights.gather(2, winners)
+
+
+@fusable
+def strongest_weighted(features: Tensor, weights: Tensor) -> Tensor:
+    """[N, E, C]: for each channel of `features` [N, A, C], which row has its maximum under `weights` [N, E, A]."""
+    return max_over_sets(features[:, None] * weights[..., None].to(features.dtype))[1]

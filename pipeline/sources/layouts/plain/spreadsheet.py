@@ -1,0 +1,194 @@
+"""A table of intervals, from CSV or XLSX as spreadsheets save them."""
+
+import csv
+import datetime
+import json
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ....core.errors import InputError, Problems
+from ....core.files import MAX_FILE_BYTES, MAX_TEXT_BYTES, reading
+from ...folders import Folder
+
+LABEL_SHEETS = ("labels.csv", "labels.xlsx")
+MAX_ROWS = 1_000_000
+HEADER_WITHIN_ROWS = 50
+_HEADINGS = {
+    "subject": "subject",
+    "predicate": "predicate",
+    "object": "object",
+    "start_s": "start(time)?(s|sec|seconds|mmss)?",
+    "end_s": "end(time)?(s|sec|seconds|mmss)?",
+}
+Rows = list[list[str]]
+
+
+class LabelRow(NamedTuple):
+    """Without a predicate and an object, it says that the subject is there."""
+
+    row: int
+    subject: str
+    predicate: str
+    object: str
+    start_s: float
+    end_s: float
+
+
+def tidy(text: str) -> str:
+    """Without spare spaces, or the mark that keeps a spreadsheet from running a name."""
+    return re.sub(r"^'(?=[=+\-@])", "", " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split()))
+
+
+def name_key(name: str) -> str:
+    """The same for names that differ in letter case or spaces."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def _header(rows: Iterable[list[str]]) -> tuple[int, list[int]] | None:
+    """Its place among the rows, and that of each column."""
+    for number, row in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
+        keys = [re.sub(r"[\W_]", "", name_key(cell)) for cell in row]
+        places = [[at for at, key in enumerate(keys) if re.fullmatch(pattern, key)] for pattern in _HEADINGS.values()]
+        if all(places):
+            if twice := [name for name, found in zip(_HEADINGS, places) if len(found) > 1]:
+                raise ValueError(f"two columns are both {twice[0]}")
+            return number, [found[0] for found in places]
+    return None
+
+
+def _csv_tables(path: Path) -> list[Rows]:
+    """One for each separator with which a header shows."""
+    content = path.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise ValueError('it is not in UTF-8. Save it as "CSV UTF-8", or as labels.xlsx') from None
+
+    def rows(separator: str, strict: bool) -> Iterator[list[str]]:
+        return csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+    try:
+        return [list(islice(rows(mark, True), MAX_ROWS + 1)) for mark in ",;\t" if _header(rows(mark, False))]
+    except csv.Error as error:
+        raise ValueError(f"its quotation marks do not pair up ({error})") from None
+
+
+def _cell_text(cell: Any) -> str:
+    """Someone who types 1:30 gets a cell of an hour and a half, which shows no seconds. It is read as it is shown."""
+    value = cell.value
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    if not isinstance(value, datetime.timedelta):
+        return "" if value is None else str(value)
+    minutes, seconds = divmod(value.total_seconds(), 60)
+    shows_seconds = "s" in cell.number_format.lower()
+    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}" + (f":{seconds:09.6f}" if shows_seconds or seconds else "")
+
+
+def _xlsx_tables(path: Path) -> list[Rows]:
+    """One for each sheet with a header."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                raise ValueError(f"unpacked, it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        with (
+            warnings.catch_warnings(action="ignore"),
+            closing(openpyxl.load_workbook(path, True, data_only=True)) as book,
+        ):
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some programs state them wrongly, which would cut rows off.
+            tables = [
+                [list(map(_cell_text, row)) for row in islice(sheet.rows, MAX_ROWS + 1)] for sheet in book.worksheets
+            ]
+    except (zipfile.BadZipFile, SyntaxError, KeyError):
+        raise ValueError("it is damaged, or no XLSX file") from None
+    return [rows for rows in tables if _header(rows)]
+
+
+def _seconds(text: str, is_comma_decimal: bool) -> float:
+    """From seconds, mm:ss or h:mm:ss."""
+    plain = re.sub(r"(?i)\s*(s|sec)$", "", unicodedata.normalize("NFKC", text).strip())
+    plain = re.sub(r"(?i)^12(:\d\d:[\d.,]+) ?AM$", r"0\1", plain)
+    plain = re.sub(r"(?i)(?<=\d) ?AM$", "", plain)
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}" if is_comma_decimal else r"[1-9]\d{0,2},\d{3}", plain):
+        raise ValueError(f"{text!r} could be thousands or decimals. Write times without a separator for thousands")
+    if not re.fullmatch(r"(\d+(:[0-5]?\d){0,2}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", plain, re.ASCII):
+        raise ValueError(f"{text!r} is no time. Write seconds, mm:ss or h:mm:ss")
+    return sum(float(part) * 60**power for power, part in enumerate(reversed(plain.replace(",", ".").split(":"))))
+
+
+def _label_row(row: int, cells: list[str], is_comma_decimal: bool) -> LabelRow:
+    subject, predicate, target = map(tidy, cells[:3])
+    start_s, end_s = (_seconds(cell, is_comma_decimal) for cell in cells[3:])
+    if not subject or bool(predicate) != bool(target):
+        raise ValueError("it needs a subject, a predicate and an object; or a subject alone, to say that it is there")
+    if name_key(subject) == name_key(target):
+        raise ValueError(f"it joins {subject!r} to itself")
+    if end_s < start_s:
+        raise ValueError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
+    return LabelRow(row, subject, predicate, target, start_s, end_s)
+
+
+def _filled_rows(path: Path) -> dict[int, list[str]]:
+    """The five columns of each row that is not empty, by the number that a spreadsheet shows for it."""
+    with reading(path, "label sheet", MAX_TEXT_BYTES):
+        tables = (_xlsx_tables if path.suffix.lower() == ".xlsx" else _csv_tables)(path)
+        header = _header(tables[0]) if tables else None
+        if header is None:
+            raise ValueError(f"it has no header with the columns {', '.join(_HEADINGS)}")
+        if len(tables) > 1:
+            raise ValueError("several of its sheets hold labels. Keep one")
+        rows, (place, columns) = tables[0], header
+        if len(rows) > MAX_ROWS:
+            raise ValueError(f"it has more than the limit of {MAX_ROWS:,} rows")
+        filled = {}
+        for number, row in enumerate(rows[place + 1 :], start=place + 2):
+            if path.suffix.lower() == ".csv" and "".join(row[len(rows[place]) :]).strip():
+                raise ValueError(
+                    f"row {number} has more cells than the header. A decimal comma needs quotes or semicolons"
+                )
+            cells = [row[at] if at < len(row) else "" for at in columns]
+            if "".join(cells).strip() and not _header([row]):
+                filled[number] = cells
+        return filled
+
+
+def read_label_rows(path: Path) -> list[LabelRow]:
+    rows = _filled_rows(path)
+    times = [cell.strip() for cells in rows.values() for cell in cells[3:]]
+    is_comma_decimal = any(re.search(r",(\d{1,2}|\d{4,})$|^0,", time) for time in times)
+    problems = Problems()
+    intervals = []
+    for number, cells in rows.items():
+        try:
+            intervals.append(_label_row(number, cells, is_comma_decimal))
+        except ValueError as error:
+            problems.errors.append(f"{path}, row {number}: {error}.")
+    if problems.errors:
+        raise InputError("\n".join(problems.errors[:20]))
+    return intervals
+
+
+def find_sheet(folder: Path) -> Path | None:
+    listed = Folder(folder)
+    found = [path for path in map(listed.find, LABEL_SHEETS) if path]
+    if len(found) > 1:
+        raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one.")
+    others = [
+        name
+        for name in listed.names()
+        if name.startswith("labels") and name.endswith((".xls", ".ods", ".numbers", ".tsv", ".csv", ".xlsx"))
+    ]
+    if others and not found:
+        raise InputError(f"{listed.file(others[0])}: save it as {' or '.join(LABEL_SHEETS)}.")
+    return found[0] if found else None
