@@ -5,6 +5,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import tomlkit
@@ -142,6 +143,12 @@ def test_one_test_can_be_overruled_without_the_others(room):
 
 
 def test_live_depth_from_other_camera_numbers_gives_what_predict_does(room, run):
+    for path in list(room.glob("*/cam*.mp4")):
+        path.with_suffix("").mkdir()
+        with av.open(path) as container:
+            for number, frame in enumerate(container.decode(video=0)):
+                frame.to_image().save(path.with_suffix("") / f"{number}.png")
+        path.unlink()
     for path in list(room.glob("*/cam6*")):
         path.rename(path.with_name(path.name.replace("cam6", "cam3")))
     edit_calibration(room, lambda tables: tables["cam6"].update(name="cam3"))
@@ -153,9 +160,7 @@ def test_live_depth_from_other_camera_numbers_gives_what_predict_does(room, run)
     predictor = tritemp.Predictor(run, cameras=room / "calibration.toml")
     found = []
     for scan in open_dataset(room, Problems()).scans():
-        photos = {view: scan.read_photo(view) for view in (1, 3)}
+        photos = scan.photos
         depth = {view: room / f"take01/cam{view}_depth/{scan.id.number:06d}.png" for view in photos}
         found.append(set(predictor.push(photos, depth=depth).relations))
-    # Arrays and videos are shrunk by different routes, which tips a few doubtful relations.
-    differing = sum(len(ours ^ set(map(tuple, theirs))) for ours, theirs in zip(found, wanted.values(), strict=True))
-    assert differing < 0.05 * sum(map(len, found))
+    assert any(found) and found == [set(map(tuple, relations)) for relations in wanted.values()]
