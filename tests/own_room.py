@@ -27,7 +27,8 @@ def write_video(path, ticks, rate=10, codec="libx264", size_px=(64, 48), draw=No
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"crf": "4"} if codec.startswith("lib") else {"qmax": "2"}
     with av.open(f"file:{path}", "w") as container:
-        stream = container.add_stream(codec, rate=rate, options=options | {"g": "16"})
+        options |= {"g": "16"} | ({"bf": "2"} if codec == "mpeg2video" else {})
+        stream = container.add_stream(codec, rate=rate, options=options)
         stream.codec_context.width, stream.codec_context.height = size_px
         stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if turns:

@@ -18,14 +18,12 @@ def read(path):
     return [tuple(row)[1:] for row in read_label_rows(Path(path))]
 
 
-def write_book(*sheets, number_format=None):
+def write_book(*sheets):
     book = openpyxl.Workbook()
     for rows in sheets:
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
-        for cell in sheet[sheet.max_row][3:] if number_format else ():
-            cell.number_format = number_format
     book.save("labels.xlsx")
     return "labels.xlsx"
 
@@ -34,7 +32,7 @@ def write_book(*sheets, number_format=None):
 @pytest.mark.parametrize(
     "text",
     [
-        HEADER + "Chirurg Müller,Sawing,Patient,1.5,90",
+        HEADER + "Chirurg Müller,Sawing,Patient,1.5,90\nTotal,,,1.5,90",
         HEADER + 'Chirurg Mu\u0308ller , Sawing,Patient\u00a0,"1,5",1:30\r\n,,,,\r\n\r\n',
         "Knee, day 1;;;;\r\n;;;;\r\nSubject;Predicate;OBJECT;Start (s);End (s)\r\nChirurg Müller;Sawing;Patient;1,5;90",
         "sep=;\nsubject;predicate;object;start_s;end_s\n\nChirurg Müller;Sawing;Patient;00:01,5;0:01:30\n",
@@ -88,3 +86,11 @@ def test_a_doubtful_row_is_refused(row, cause):
 def test_two_sheets_of_labels_are_refused():
     with pytest.raises(InputError, match="several of its sheets"):
         read(write_book([COLUMNS, MEANT[0]], [COLUMNS, MEANT[0]]))
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows():
+    book = openpyxl.load_workbook(write_book([["Day 1"], COLUMNS, ["a", "b", "c", 0, 2], ["a", "b", "c", 5, 8]]))
+    for cells in "A1:E1", "B3:B4", "C3:C4":
+        book.worksheets[-1].merge_cells(cells)
+    book.save("labels.xlsx")
+    assert read("labels.xlsx") == [("a", "b", "c", 0, 2), ("a", "b", "c", 5, 8)]

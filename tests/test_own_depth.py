@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 import tomlkit
-from own_room import edit_manifest, prepared
+from own_room import edit_manifest, prepared, write_frames
 from PIL import Image
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -17,8 +17,11 @@ from support import cli, prepare, refusal
 
 import tritemp
 from tritemp.pipeline.core.errors import Problems
+from tritemp.pipeline.core.room import Room
 from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.sources.layouts.plain.streams import open_streams
+from tritemp.pipeline.sources.layouts.plain.takes import depth_files
 
 SIMULATE = "--scans", 12, "--width", 256, "--take", 1, "--depth", "--workers", 1
 SCAN = ScanId("take01", 7)
@@ -164,3 +167,12 @@ def test_live_depth_from_other_camera_numbers_gives_what_predict_does(room, run)
         depth = {view: room / f"take01/cam{view}_depth/{scan.id.number:06d}.png" for view in photos}
         found.append(set(predictor.push(photos, depth=depth).relations))
     assert any(found) and found == [set(map(tuple, relations)) for relations in wanted.values()]
+
+
+def test_depth_follows_the_numbers_where_each_stream_has_dropped_another_frame():
+    for name, dropped in ("cam1", 2), ("cam1_depth", 9):
+        write_frames(Path(name), [f"{number}.png" for number in range(12) if number != dropped])
+    streams = {rate: open_streams({1: Path("cam1")}, "a", Room(frames_per_second=rate))[1] for rate in (1, 30)}
+    assert [path.stem for path in depth_files(Path("cam1_depth"), streams[30], [2, 7, 8, 9])] == ["3", "8", "8", "10"]
+    with pytest.raises(tritemp.InputError, match="frames at 9"):
+        depth_files(Path("cam1_depth"), streams[1], range(11))

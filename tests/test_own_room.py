@@ -2,17 +2,20 @@
 
 import json
 import shutil
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
 from own_room import HEADER, SHEET, edit_manifest, grey, prepared, shown, small_room, write_frames, write_video
-from support import SHARED, cli, needs_real_files, prepare, refusal, sets
+from support import SHARED, cli, edit_json, needs_real_files, prepare, refusal, sets
 
 import tritemp
 from tritemp.pipeline.core.manifest import load_manifest
 from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.sources import video
+from tritemp.pipeline.sources.layouts.plain.coco import read_drawn_frames
+from tritemp.pipeline.sources.layouts.plain.numbered_files import number_in
 from tritemp.pipeline.sources.layouts.plain.spreadsheet import read_label_rows
 
 
@@ -33,7 +36,7 @@ def write_coco(path, boxes, size_px=(64, 48)):
 
 
 def test_init_drafts_what_it_finds_and_keeps_an_earlier_manifest():
-    room = small_room(SHEET + " nurse ,HOLDING,Patient,0,4\n", ["a", "b", "take 10", "take 9"])
+    room = small_room(SHEET + " nurse ,HOLDING,Patient.,0,4\n", ["a", "b", "take 10", "take 9"])
     write_video(room / "new" / "cam1.mp4", 20)
     assert "Splits" in cli("init", room, "--every", 0.5)
     manifest = load_manifest(room / "manifest.toml")
@@ -67,6 +70,47 @@ def test_scans_go_by_time_whatever_the_rate_and_offset():
         5: [0, 2, 4, 6, 8, 10],
         6: [0, 4, 8, 12, 16, 20],
     }
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d_%H-%M-%S.%f", "%Y%m%d_%H%M%S_cam1", "shot %Y%m%d%H%M%S", "%H-%M-%S.%f"])
+def test_frames_that_are_named_by_the_clock_keep_their_order_or_are_refused(form):
+    room = small_room()
+    (room / "day 1/cam1.mp4").unlink()
+    times = [datetime(2024, 3, 1, 12, 59, 57) + timedelta(seconds=second) for second in range(6)]
+    write_frames(room / "day 1/cam1", [f"{time:{form}}.png" for time in times])
+    if "%Y" not in form:
+        assert "do not tell when" in refusal("init", room)
+        return
+    cli("init", room)
+    assert shown(prepared(room), 1) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    "name", ["frame_000010_cam1.PNG", "3fa9-frame_000010_aB7xQzk.jpg", "cam2_10.jpg", "10_cam2.png"]
+)
+def test_other_digits_in_a_name_are_not_its_frame(name):
+    assert int(number_in(name)) == 10
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("day 2/videos/cam1.mp4", "lie deeper, in videos"),
+        ("day 2/labels.csv", "labels and no camera"),
+        ("day 1/instances_default.json", "cam1_boxes.json"),
+    ],
+)
+def test_a_misplaced_file_is_not_passed_over(path, cause):
+    file = small_room() / path
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_coco(file, [(0, "Nurse", [1, 1, 9, 9])])
+    assert cause in refusal("init", "room")
+
+
+def test_a_turned_box_is_read_as_the_one_around_it():
+    write_coco(Path("boxes.json"), [(0, "Nurse", [10, 20, 30, 10])])
+    edit_json(Path("boxes.json"), lambda content: content["annotations"][0].update(attributes={"rotation": 90}))
+    assert read_drawn_frames(Path("boxes.json"))[0].boxes_xywh_px["Nurse"] == pytest.approx((20, 10, 10, 30))
 
 
 def test_a_camera_that_starts_late_moves_no_label():
@@ -119,6 +163,7 @@ def test_rows_hold_from_their_start_until_before_their_end_and_the_manifest_sett
     ("row", "cause"),
     [
         ("Nurse,Holding,Sow,1,2", "row 4: the manifest has no entity 'Sow'"),
+        ("Nurse,,,4,5", "row 2: at 1 s, Nurse is not in the room"),
         ("Nurse,Holding,Saw,1,90", "take ends at 6"),
     ],
 )

@@ -19,6 +19,7 @@ KINDS = [
     ("avi", "libx264"),
     ("avi", "mpeg4"),
     ("avi", "mjpeg"),
+    ("mpg", "mpeg2video"),
     ("webm", "libvpx-vp9"),
 ]
 

@@ -22,7 +22,7 @@ Cameras = Mapping[int, Camera | Path | str] | Path | str
 
 def camera_order(views: Sequence[int], offered: Sequence[int]) -> list[int] | None:
     """A camera for each of the model's `views`: that of the same number, else the next of the others."""
-    others = [camera for camera in offered if camera not in views]
+    others = [camera for camera in offered if camera not in views and not isinstance(camera, str)]
     if len(others) < sum(view not in offered for view in views):
         return None
     return [view if view in offered else others.pop(0) for view in views]

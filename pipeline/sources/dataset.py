@@ -135,11 +135,12 @@ def _check_labels(dataset: Dataset, problems: Problems, required: bool) -> None:
 
 def with_labels(dataset: Dataset, named: Path | None, problems: Problems, required: bool = True) -> Dataset:
     """As its layout finds them. If they are `required`, only test takes may stay without."""
+    earlier_faults = len(problems.errors)
     if hasattr(dataset.layout, "attach_labels"):
         dataset = dataset.layout.attach_labels(dataset, named, problems)
     elif named:
         raise InputError(f"The recordings in {dataset.root} have their labels with them. Leave --labels out.")
-    _check_labels(dataset, problems, required)
+    _check_labels(dataset, problems, required and len(problems.errors) == earlier_faults)
     return dataset
 
 

@@ -102,6 +102,7 @@ def open_video(path: Path) -> Video:
 @lru_cache(maxsize=256)
 def _list_frames(path: Path, *_: int) -> Video:
     stamps, key_stamps, first = array("q"), [], None
+    packets = 0
     with _reading_video(path):
         container, stream = _open(path)
         with container:
@@ -109,6 +110,7 @@ def _list_frames(path: Path, *_: int) -> Video:
                 if first is None:
                     first = next(iter(packet.decode()), None)
                 stamp = _stamp(packet)
+                packets += bool(packet.size)
                 if packet.size and stamp is not None and not packet.is_discard:
                     stamps.append(stamp)
                     key_stamps += [stamp] * packet.is_keyframe
@@ -116,12 +118,15 @@ def _list_frames(path: Path, *_: int) -> Video:
                     raise ValueError(f"it has more than the limit of {MAX_FRAMES:,} frames")
             if first is None or not stamps:
                 raise ValueError("it has no frame")
+            size_px = _shown_size(first, stream)
+            if container.format.name == "mpeg":  # MPG stamps only some frames, and the others' are guesses.
+                return Video(path, np.arange(packets), float(1 / stream.guessed_rate), [0], size_px, is_counted=True)
             shown = np.unique(stamps)
             is_counted = bool(stream.codec_context.has_b_frames) and np.array_equal(shown, stamps)
             if not is_counted and first.pts is not None:  # Frames before the first keyframe cannot be decoded.
                 shown = shown[shown >= first.pts]
             keyframes = sorted({0, *np.searchsorted(shown, key_stamps).tolist()})
-            return Video(path, shown, float(stream.time_base), keyframes, _shown_size(first, stream), is_counted)
+            return Video(path, shown, float(stream.time_base), keyframes, size_px, is_counted)
 
 
 class _Reader:
@@ -143,7 +148,7 @@ class _Reader:
             packets = self.container.demux(self.stream)
             for packet in packets:
                 stamp = _stamp(packet)
-                if stamp == wanted.keyframe_stamp:
+                if stamp == wanted.keyframe_stamp and packet.is_keyframe:
                     self._start(chain([packet], packets), wanted.keyframe)
                     return
                 if stamp is None or (packet.is_keyframe and stamp > wanted.keyframe_stamp):

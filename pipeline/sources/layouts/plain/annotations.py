@@ -104,8 +104,14 @@ def _graphs(sheet: Path, scans: list[Scan], end_s: float, manifest: Manifest, pr
     spans = [range(*(bisect_left(times_s, time_s - ROUNDING_S) for time_s in (row.start_s, row.end_s))) for row in rows]
     always = manifest.entities.keys() - {row.subject for row in rows if not row.predicate}
     entities = [set(always) for _ in scans]
-    for row, span in zip(rows, spans):
+    for row, span in sorted(zip(rows, spans), key=lambda entry: bool(entry[0].predicate)):
+        timed = {row.subject, row.object} & manifest.entities.keys() if row.predicate else set()
         for scan in span:
+            if absent := timed - entities[scan]:
+                raise InputError(
+                    f"{sheet}, row {row.row}: at {times_s[scan]:g} s, {min(absent)} is not in the room, going by the "
+                    "rows that name it alone. Widen or remove those, or fill in their predicate and object."
+                )
             entities[scan].update(filter(None, (row.subject, row.object)))
     last_s = max(row.end_s for row in rows)
     if last_s < end_s / 2:

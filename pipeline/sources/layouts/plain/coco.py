@@ -1,9 +1,10 @@
 """Boxes in COCO files, as CVAT and Label Studio export them."""
 
+import math
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from pydantic import BaseModel, FiniteFloat, PositiveFloat
+from pydantic import AliasPath, BaseModel, Field, FiniteFloat, PositiveFloat
 
 from ....core.files import read_json, reading
 from ....core.graphs import Box, box_from_xywh
@@ -26,6 +27,14 @@ class _Annotation(BaseModel):
     image_id: int
     category_id: int
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    degrees: FiniteFloat = Field(default=0.0, validation_alias=AliasPath("attributes", "rotation"))
+
+    def upright_box(self) -> tuple[float, float, float, float]:
+        """Around one that CVAT has turned about its centre."""
+        x, y, width, height = self.bbox
+        cosine, sine = (abs(part(math.radians(self.degrees))) for part in (math.cos, math.sin))
+        across, down = width * cosine + height * sine, width * sine + height * cosine
+        return x + (width - across) / 2, y + (height - down) / 2, across, down
 
 
 class _File(BaseModel):
@@ -66,7 +75,7 @@ def read_drawn_frames(path: Path) -> list[DrawnFrame]:
             image, name = images[annotation.image_id], names[annotation.category_id]
             size_px = (image.width, image.height) if image.width and image.height else None
             frame = frames.setdefault(image.id, DrawnFrame(PureWindowsPath(image.file_name).name, size_px, {}))
-            if frame.boxes_xywh_px.setdefault(name, annotation.bbox) != annotation.bbox:
+            if frame.boxes_xywh_px.setdefault(name, annotation.upright_box()) != annotation.upright_box():
                 raise ValueError(
                     f"{frame.name} has two boxes of {name!r}. Give each person or thing a category of its own"
                 )

@@ -28,13 +28,16 @@ from .calibration import CALIBRATION_FILE, find_calibration, read_rig
 from .coco import read_drawn_frames
 from .folders import TakeFiles, take_folders
 from .ground import AXES, SAMPLE_POINTS, find_ground
+from .numbered_files import NumberedFiles
 from .spreadsheet import LabelRow, find_sheet, name_key, read_label_rows
-from .streams import NumberedFiles, Stream, list_frames
+from .streams import Stream, list_frames
 from .takes import first_readings, plain_cloud, require_calibrated
 
 HELD_OUT_SHARE = 0.2
 USUAL_RATES = (2, 5, 10, 15, 20, 25, 30, 50, 60, 120)
 UNITS = {1.0: "metres", 1000.0: "millimetres", 100.0: "centimetres", 1 / 0.0254: "inches"}
+BY_CHANCE = 0.25
+"""How far depth cameras may agree under a wrong calibration."""
 DEPTH_STEPS_M = (0.001, 0.00025, 0.0002, 0.0001)
 
 
@@ -171,9 +174,9 @@ def _scales(calibration: Path, files: TakeFiles) -> tuple[float, float]:
     def merit(scales: tuple[float, float]) -> tuple[bool, float, bool]:
         unit, step_m = scales
         readings = [(rigs[unit].sensor(view, step_m), own) for view, own in zip(files.depth, steps)]
-        agreement = np.mean([share or 0.0 for share in overlaps(readings)])
+        agreement = float(np.mean([share or 0.0 for share in overlaps(readings)]))
         is_near = all(np.linalg.norm(camera.position_m) < 50 for camera in rigs[unit].colour.values())
-        return bool(0.3 < usual_steps * step_m < 8), round(float(agreement), 1), is_near
+        return bool(0.3 < usual_steps * step_m < 8), round(agreement, 1) * (agreement > BY_CHANCE), is_near
 
     return max(product(UNITS, DEPTH_STEPS_M), key=merit)
 

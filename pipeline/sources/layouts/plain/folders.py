@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....core.errors import InputError
+from ....core.files import MAX_TEXT_BYTES
 from ....core.takes import Take, take_named
 from ...video import VIDEO_SUFFIXES
 
@@ -71,6 +72,9 @@ class TakeFiles(NamedTuple):
             first = getattr(files, kind).setdefault(view, path)
             if first != path:
                 raise InputError(f"{folder} holds both {first.name} and {path.name} for camera {view}. Keep one.")
+        for path in () if files.boxes else (*folder.glob("[!.]*.json"), *folder.glob("annotations/[!.]*.json")):
+            if path.stat().st_size <= MAX_TEXT_BYTES and b'"bbox"' in path.read_bytes():
+                raise InputError(f"{path} holds boxes. Put it beside its camera, with a name such as cam1_boxes.json.")
         return files
 
 
@@ -78,9 +82,25 @@ def _has_cameras(folder: Path) -> bool:
     return os.access(folder, os.R_OK) and any(_kind(path) == "colour" for path in entries(folder))
 
 
+def _require_no_hidden_take(folder: Path) -> None:
+    """For a folder beside the takes."""
+    if not os.access(folder, os.R_OK):
+        return
+    inner = [path for path in entries(folder) if path.is_dir()]
+    deeper = next(filter(_has_cameras, inner), None)
+    if deeper or any(path.stem.lower() == "labels" and path.is_file() for path in entries(folder)):
+        has = f"its cameras lie deeper, in {deeper.name}" if deeper else "it has labels and no camera"
+        raise InputError(
+            f"{folder} is no take: {has}. A take's videos or folders of frames lie directly in its folder, and that "
+            "in the room's. Move them there, or move this folder out."
+        )
+
+
 def take_folders(root: Path) -> dict[Take, Path]:
     """A room may also be a single take."""
     folders = [path for path in sorted(entries(root)) if path.is_dir() and _has_cameras(path)]
+    for other in sorted(set(filter(Path.is_dir, entries(root))) - set(folders)) if folders else ():
+        _require_no_hidden_take(other)
     found: dict[Take, Path] = {}
     for folder in folders or [root] * _has_cameras(root):
         try:

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from io import StringIO
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,8 +48,8 @@ def tidy(text: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """The same for names that differ in letter case or spaces."""
-    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+    """The same for names that differ in letter case, spaces or a full stop at the end."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().rstrip(".")
 
 
 def _header(rows: Iterable[list[str]]) -> tuple[int, list[int]] | None:
@@ -93,6 +93,21 @@ def _cell_text(cell: Any) -> str:
     return f"{minutes // 60:.0f}:{minutes % 60:02.0f}" + (f":{seconds:09.6f}" if shows_seconds or seconds else "")
 
 
+def _sheet_rows(sheet: Any) -> Rows:
+    """A cell that is merged down over several rows holds for each."""
+    import openpyxl
+
+    sheet.reset_dimensions()  # Some programs state them wrongly, which would cut rows off.
+    rows = [list(map(_cell_text, row)) for row in islice(sheet.rows, MAX_ROWS + 1)]
+    with sheet._get_source() as source:  # openpyxl lists merged cells only if it holds every cell in memory.
+        merged = re.findall(rb'mergeCell ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"', source.read())
+    for column, top, _, bottom in (openpyxl.utils.range_boundaries(cells.decode()) for cells in merged):
+        for above, row in pairwise(rows[top - 1 : bottom]):
+            row += [""] * (column - len(row))
+            row[column - 1] = "".join(above[column - 1 : column])
+    return rows
+
+
 def _xlsx_tables(path: Path) -> list[Rows]:
     """One for each sheet with a header."""
     import openpyxl
@@ -105,11 +120,7 @@ def _xlsx_tables(path: Path) -> list[Rows]:
             warnings.catch_warnings(action="ignore"),
             closing(openpyxl.load_workbook(path, True, data_only=True)) as book,
         ):
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # Some programs state them wrongly, which would cut rows off.
-            tables = [
-                [list(map(_cell_text, row)) for row in islice(sheet.rows, MAX_ROWS + 1)] for sheet in book.worksheets
-            ]
+            tables = list(map(_sheet_rows, book.worksheets))
     except (zipfile.BadZipFile, SyntaxError, KeyError):
         raise ValueError("it is damaged, or no XLSX file") from None
     return [rows for rows in tables if _header(rows)]
@@ -158,7 +169,8 @@ def _filled_rows(path: Path) -> dict[int, list[str]]:
                     f"row {number} has more cells than the header. A decimal comma needs quotes or semicolons"
                 )
             cells = [row[at] if at < len(row) else "" for at in columns]
-            if "".join(cells).strip() and not _header([row]):
+            is_total = not tidy(cells[1]) and name_key("".join(cells[:3])).rstrip(":") in ("total", "sum")
+            if "".join(cells).strip() and not is_total and not _header([row]):
                 filled[number] = cells
         return filled
 

@@ -1,11 +1,8 @@
 """One camera's frames with their times, from a video or a folder."""
 
-import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,48 +12,8 @@ from ....core.room import Room
 from ....core.takes import Take
 from ...photos import PhotoSource
 from ...video import Video, open_video
-from .folders import FRAME_SUFFIXES, pictures
-
-EARLIEST_DATE = 1e9
-"""In seconds since 1970. A larger number in a frame's name is a date, in that or a finer unit."""
-
-
-def number_in(name: str) -> str | None:
-    """The last in a file's name, with any decimals."""
-    numbers = re.findall(r"[0-9]+(?:\.[0-9]+)?", re.sub(r"\.[A-Za-z]\w{2,3}$", "", name))
-    return numbers[-1] if numbers else None
-
-
-class NumberedFiles(NamedTuple):
-    """In the order of their numbers."""
-
-    paths: list[Path]
-    numbers: Array
-    are_times: bool
-
-    @classmethod
-    def of(cls, folder: Path, suffixes: Sequence[str]) -> "NumberedFiles":
-        by_number: dict[float, Path] = {}
-        has_decimals = False
-        for path in pictures(folder, suffixes):
-            text = number_in(path.name)
-            if text is None:
-                raise InputError(f"{path}: a frame needs a number or a time in its name.")
-            has_decimals |= "." in text
-            first = by_number.setdefault(float(text), path)
-            if first != path:
-                raise InputError(f"{folder}: the names of {first.name} and {path.name} end in the same number.")
-        numbers = sorted(by_number)
-        return cls(
-            [by_number[number] for number in numbers], np.array(numbers), has_decimals or numbers[0] >= EARLIEST_DATE
-        )
-
-    def seconds(self) -> Array:
-        """If the numbers `are_times`."""
-        ticks = (
-            1000 ** round(math.log(self.numbers[0] / EARLIEST_DATE, 1000)) if self.numbers[0] >= EARLIEST_DATE else 1
-        )
-        return np.asarray(self.numbers / ticks)
+from .folders import FRAME_SUFFIXES
+from .numbered_files import EARLIEST_DATE, NumberedFiles, number_in
 
 
 def nearest(times_s: Array, wanted_s: Array) -> Array:
@@ -86,13 +43,10 @@ class Stream:
 
     def place_of(self, name: str) -> int | None:
         """Of the frame that a file of this name stands for. A video's are numbered from 0."""
-        text = number_in(name)
-        if text is None:
-            return None
-        if isinstance(self.frames, Video):
-            return int(text) if text.isdigit() and int(text) < len(self.times_s) else None
-        place = int(np.searchsorted(self.frames.numbers, float(text)))
-        return place if place < len(self.times_s) and self.frames.numbers[place] == float(text) else None
+        if isinstance(self.frames, NumberedFiles):
+            return self.frames.place_of(name)
+        text = number_in(name) or ""
+        return int(text) if text.isdigit() and int(text) < len(self.times_s) else None
 
 
 def list_frames(path: Path) -> Video | NumberedFiles:

@@ -21,9 +21,11 @@ from ...recording import Scan, Takes
 from .calibration import CALIBRATION_FILE, Rig, calibration_unit, find_calibration, read_rig
 from .folders import DEPTH_SUFFIXES, TakeFiles, take_folders
 from .ground import ground_of, upright
-from .streams import NumberedFiles, Stream, nearest, open_streams
+from .numbered_files import NumberedFiles
+from .streams import Stream, nearest, open_streams
 
 MAX_SCANS = 100_000
+DEPTH_WITHIN_S = 0.1
 LOST_TO_A_SHORT_CAMERA = 0.05
 """The share of a take that may be cut off without a word."""
 
@@ -71,25 +73,34 @@ def scan_times(streams: Mapping[int, Stream], interval_s: float, folder: Path, p
     return times_s
 
 
-def depth_files(folder: Path, stream: Stream, places: Sequence[int]) -> list[Path]:
-    """For these frames. They are paired in order, or else, if their counts differ, by their numbers or times."""
-    files = NumberedFiles.of(folder, DEPTH_SUFFIXES)
-    if len(files.paths) == len(stream.times_s):
-        return [files.paths[place] for place in places]
+def _depth_times_s(files: NumberedFiles, stream: Stream) -> Array | None:
+    """On the take's clock: by the times in their names, else in step with the frames, else by their numbers."""
     frames = stream.frames
     if isinstance(frames, NumberedFiles) and frames.are_times and files.are_times:
-        wanted_s = frames.seconds()[list(places)]
-        found = nearest(files.seconds(), wanted_s)
-        if np.abs(files.seconds()[found] - wanted_s).max() <= 2 * stream.period_s:
-            return [files.paths[place] for place in found]
-    elif isinstance(frames, NumberedFiles) or files.numbers[0] == 0:
-        by_place = {stream.place_of(path.name): path for path in files.paths}
-        if None not in by_place and by_place.keys() >= set(places):
-            return [by_place[place] for place in places]
-    raise InputError(
-        f"{folder} holds {len(files.paths):,} depth maps, and {stream.path.name} has {len(stream.times_s):,} frames. "
-        "There must be one for each frame, or one with the number of each frame that is scanned."
-    )
+        return np.asarray(files.seconds() - frames.seconds()[0] + stream.times_s[0])
+    numbers = frames.numbers if isinstance(frames, NumberedFiles) else np.arange(len(stream.times_s))
+    has_times = files.are_times or (isinstance(frames, NumberedFiles) and frames.are_times)
+    if len(numbers) == len(files.numbers) and (has_times or len(set(files.numbers - numbers)) == 1):
+        return stream.times_s
+    if has_times or (not isinstance(frames, NumberedFiles) and files.numbers[0] != 0):
+        return None
+    return np.interp(files.numbers, numbers, stream.times_s, left=-1e9, right=1e9)
+
+
+def depth_files(folder: Path, stream: Stream, places: Sequence[int]) -> list[Path]:
+    """For these frames."""
+    files = NumberedFiles.of(folder, DEPTH_SUFFIXES)
+    times_s, wanted_s = _depth_times_s(files, stream), stream.times_s[list(places)]
+    if times_s is None:
+        raise InputError(
+            f"{folder} holds {len(files.paths):,} depth maps, and {stream.path.name} {len(stream.times_s):,} frames. "
+            "There must be one for each frame, or they must have their frames' numbers or times."
+        )
+    found = nearest(times_s, wanted_s)
+    lacking_s = wanted_s[np.abs(times_s[found] - wanted_s) > max(DEPTH_WITHIN_S, stream.period_s / 2)]
+    if len(lacking_s):
+        raise InputError(f"{folder} has no depth map for the frames at {short_list(lacking_s.round(2).tolist())} s.")
+    return [files.paths[place] for place in found]
 
 
 def require_calibrated(rig: Rig, views: Iterable[int], calibration: Path) -> None:
