@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array, Cloud
+from ....core.config import TrainSettings
 from ....core.errors import InputError, Problems, short_list
 from ....core.manifest import Manifest
 from ....core.room import Room
@@ -200,6 +201,8 @@ def room_settings(dataset: Dataset) -> dict[str, Any]:
     }
     if not dataset.has_clouds:
         settings |= {"model.point_temp.enabled": False, "model.relation.pool_views": True}
+        # Without this limit, ViewTemp's output can grow until it drowns the view, and small tools are never learnt.
+        settings["train.max_layer_rate"] = TrainSettings().max_layer_rate
     if not any(scan.drawn_boxes.get(views[0]) for scan in dataset.scans()):
         settings["model.detector.from_peaks"] = False  # A heat map that nothing teaches would only add noise.
     return settings
