@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 
 import numpy as np
 
@@ -15,11 +17,16 @@ from ..core.manifest import Manifest, load_manifest
 from ..core.writing import lock_folder
 from ..sources.dataset import SIMULATED_FILE
 from ..sources.layouts.four_d_or.labels import require_labels
-from . import as_four_d_or, as_plain
+from . import as_four_d_or
 from .filming import Filming, ScriptedTake
 from .script import Cue, write_script
 
-WRITERS = {"4d-or": as_four_d_or, "plain": as_plain}
+WRITERS = {"4d-or": "as_four_d_or", "plain": "as_plain"}
+
+
+def _writer(layout: str) -> ModuleType:
+    """Each needs libraries that the other does not, and every worker would wait for them."""
+    return import_module(f".{WRITERS[layout]}", __package__)
 
 
 @contextmanager
@@ -36,7 +43,7 @@ def _adding_what_is_missing(root: Path) -> Iterator[Path]:
 
 def _write_take(root: Path, layout: str, take: ScriptedTake) -> None:
     with _adding_what_is_missing(root) as draft:
-        WRITERS[layout].write_take(draft, take)
+        _writer(layout).write_take(draft, take)
 
 
 def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
@@ -96,8 +103,8 @@ def simulate(
             raise InputError(f"{root} holds a simulation with other settings. Remove it, or name another folder.")
         write_text(root / SIMULATED_FILE, notice)
         with _adding_what_is_missing(root) as draft:
-            WRITERS[layout].write_shared_files(draft, scripted, manifest_file)
-        todo = [take for take in scripted if not WRITERS[layout].is_whole(root, take)]
+            _writer(layout).write_shared_files(draft, scripted, manifest_file)
+        todo = [take for take in scripted if not _writer(layout).is_whole(root, take)]
         write = partial(_write_take, root.absolute(), layout)
         list(run_tasks(write, todo, [len(take.cues) for take in todo], "simulate", workers))
     return sum(len(take.cues) for take in scripted)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import simplejpeg
 
@@ -73,6 +72,8 @@ def require_aspect(rgb: Array, settings: FrameSettings, first_px: Sequence[int])
 
 
 def resize(rgb: Array, size: Size) -> Array:
+    import cv2
+
     height, width = size
     if rgb.shape[:2] == size:
         return rgb

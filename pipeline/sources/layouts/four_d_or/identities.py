@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ....core.errors import Problems
 from ....core.manifest import is_staff
@@ -46,6 +45,8 @@ def _scan_by_scan(casts: Sequence[_Cast]) -> list[Names]:
 
 def _lasting(casts: Sequence[_Cast]) -> list[Names]:
     """Pairs the people who come and go together. Those whom that cannot tell apart are paired in order."""
+    from scipy.optimize import linear_sum_assignment
+
     sides: list[list[Collection[str]]] = [[cast.posed for cast in casts], [cast.labelled for cast in casts]]
     ours, theirs = (sorted({name for names in side for name in names}) for side in sides)
     has_pose, has_label = (
