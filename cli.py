@@ -1,5 +1,7 @@
 """The command line: parses, calls one function, prints. Imports wait until a command needs them."""
 
+import atexit
+import gc
 import sys
 from enum import StrEnum
 from io import TextIOWrapper
@@ -397,6 +399,9 @@ def export(
 def main() -> None:
     from .pipeline.core.errors import InputError
 
+    # Searching the libraries' objects for cycles, as they load and again at the exit, takes a fifth of a short command.
+    gc.set_threshold(10_000, 10, 100)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
