@@ -132,6 +132,16 @@ def test_depth_with_a_lens_and_a_place_of_its_own_is_used_as_it_is(room):
     assert np.median(np.abs(found.colours.astype(int) - wanted.colours[nearest])) <= 2
 
 
+def test_cameras_that_are_mixed_up_are_not_taken_for_another_unit(room):
+    def swap(tables):
+        tables["cam1"]["name"], tables["cam6"]["name"] = "cam6", "cam1"
+
+    edit_calibration(room, swap)
+    (room / "manifest.toml").unlink()
+    said = cli("init", room)
+    assert "in metres, and a step of depth is 1 mm" in said and "its own camera's name?" in said
+
+
 def test_a_wrong_unit_is_refused(room):
     move_world(room, (0, 0, 0), (0, 0, 0), 1000)
     assert "units_per_metre" in refusal(*prepare(room))

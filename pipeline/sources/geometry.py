@@ -113,7 +113,7 @@ def photo_findings(cloud: Cloud, photos: Mapping[int, Array], cameras: Mapping[i
                 )
 
 
-def overlaps(readings: Sequence[tuple[DepthSensor, Array]]) -> list[float | None]:
+def overlaps(readings: Sequence[tuple[DepthSensor, Array]], within_m: float = OVERLAP_M) -> list[float | None]:
     """For each depth map, the largest share of its points in another's view that the other measures there too.
 
     None if too few are in any other's view to say.
@@ -128,7 +128,7 @@ def overlaps(readings: Sequence[tuple[DepthSensor, Array]]) -> list[float | None
             measured_m = other.metres(other_steps[rows, columns])
             misses_m = np.abs(other.depth_camera.depths_m(points_m[visible]) - measured_m)[measured_m > 0]
             if len(misses_m) > OVERLAP_POINTS / 20:
-                found.append(float(np.mean(misses_m < OVERLAP_M)))
+                found.append(float(np.mean(misses_m < within_m)))
         shares.append(max(found, default=None))
     return shares
 
@@ -136,5 +136,6 @@ def overlaps(readings: Sequence[tuple[DepthSensor, Array]]) -> list[float | None
 def overlap_findings(readings: Sequence[tuple[DepthSensor, Array]], about_units: str) -> Iterator[Finding]:
     shares = [share for share in overlaps(readings) if share is not None]
     if shares and min(shares) < MIN_OVERLAP_SHARE:
-        detail = f"only {min(shares):.0%} of one depth camera's points lie where another sees them. {about_units}"
-        yield Finding("overlap", f"{detail} Is the calibration that of this take?")
+        detail = f"only {min(shares):.0%} of one depth camera's points lie where another sees them."
+        causes = f"Is the calibration that of this take, with no cameras mixed up? {about_units}"
+        yield Finding("overlap", f"{detail} {causes}")

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import chain, combinations, count, product
+from itertools import chain, combinations, count, product, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomlkit
@@ -38,6 +38,7 @@ USUAL_RATES = (2, 5, 10, 15, 20, 25, 30, 50, 60, 120)
 UNITS = {1.0: "metres", 1000.0: "millimetres", 100.0: "centimetres", 1 / 0.0254: "inches"}
 BY_CHANCE = 0.25
 """How far depth cameras may agree under a wrong calibration."""
+OVERLAP_OF_DISTANCE = 0.04
 DEPTH_STEPS_M = (0.001, 0.00025, 0.0002, 0.0001)
 
 
@@ -164,21 +165,41 @@ def _rates(listed: Mapping[Take, TakeFiles], rows: Mapping[Take, list[LabelRow]]
         draft.notes.append(f"CHECK: camera {view}'s numbered frames are taken to come at {rate:g} a second, {reason}.")
 
 
-def _scales(calibration: Path, files: TakeFiles) -> tuple[float, float]:
-    """The unit and the depth step under which the cameras agree best. Of two that do alike, the more usual."""
+class _Scales(NamedTuple):
+    units_per_metre: float
+    step_m: float
+
+
+def _scales(calibration: Path, files: TakeFiles, draft: Draft) -> _Scales:
+    """Of those that make a room of a likely size, the ones under which the cameras agree best; else the more usual."""
     rigs = {unit: read_rig(calibration, unit) for unit in UNITS}
     require_calibrated(rigs[1.0], files.depth, calibration)
     steps = [steps for _, steps in first_readings(rigs[1.0], files, DEPTH_STEPS_M[0])]
     usual_steps = np.median(np.concatenate([own[own > 0][::50] for own in steps] + [[1]]))
 
-    def merit(scales: tuple[float, float]) -> tuple[bool, float, bool]:
-        unit, step_m = scales
-        readings = [(rigs[unit].sensor(view, step_m), own) for view, own in zip(files.depth, steps)]
-        agreement = float(np.mean([share or 0.0 for share in overlaps(readings)]))
-        is_near = all(np.linalg.norm(camera.position_m) < 50 for camera in rigs[unit].colour.values())
-        return bool(0.3 < usual_steps * step_m < 8), round(agreement, 1) * (agreement > BY_CHANCE), is_near
+    def shares(scales: _Scales) -> list[float | None]:
+        sensors = [rigs[scales.units_per_metre].sensor(view, scales.step_m) for view in files.depth]
+        # A fixed tolerance would favour whatever shrinks the room.
+        return overlaps(list(zip(sensors, steps)), OVERLAP_OF_DISTANCE * usual_steps * scales.step_m)
 
-    return max(product(UNITS, DEPTH_STEPS_M), key=merit)
+    def merit(scales: _Scales) -> tuple[bool, bool, float, bool]:
+        positions_m = np.array([camera.position_m for camera in rigs[scales.units_per_metre].colour.values()])
+        spread_m = np.ptp(positions_m, axis=0).max()
+        agreement = float(np.mean([share or 0.0 for share in shares(scales)]))
+        return (
+            bool(0.3 < usual_steps * scales.step_m < 8),
+            bool(0.15 < spread_m < 30),
+            round(agreement, 1) * (agreement > BY_CHANCE),
+            bool(np.abs(positions_m).max() < 50),
+        )
+
+    best = max(starmap(_Scales, product(UNITS, DEPTH_STEPS_M)), key=merit)
+    if lone := [view for view, share in zip(files.depth, shares(best)) if share is not None and share < BY_CHANCE]:
+        draft.notes.append(
+            f"CHECK: the depth of cameras {lone} agrees little with the others' in any unit. "
+            f"Does each table of {calibration.name} have its own camera's name?"
+        )
+    return best
 
 
 def _geometry(root: Path, listed: Mapping[Take, TakeFiles], draft: Draft) -> None:
@@ -191,7 +212,7 @@ def _geometry(root: Path, listed: Mapping[Take, TakeFiles], draft: Draft) -> Non
         draft.notes.append("There is no cloud, so the model goes by colour alone.")
         return
     assert calibrations[0]
-    unit, step_m = _scales(calibrations[0], first)
+    unit, step_m = _scales(calibrations[0], first, draft)
     draft.content["units_per_metre"] = unit
     draft.room["depth_step_m"] = step_m
     draft.notes.append(f"The calibration is in {UNITS[unit]}, and a step of depth is {1000 * step_m:g} mm.")
