@@ -49,7 +49,7 @@ class InstanceLabels(Protocol):
     def read(self, cloud: Cloud) -> Array: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Scan:
     id: ScanId
     time_s: float

@@ -121,7 +121,8 @@ def _list_frames(path: Path, *_: int) -> Video:
             size_px = _shown_size(first, stream)
             if container.format.name == "mpeg":  # MPG stamps only some frames, and the others' are guesses.
                 return Video(path, np.arange(packets), float(1 / stream.guessed_rate), [0], size_px, is_counted=True)
-            shown = np.unique(stamps)
+            shown = np.sort(stamps)  # np.unique would build a hash table of several times their size.
+            shown = shown[np.append(True, shown[1:] > shown[:-1])]
             is_counted = bool(stream.codec_context.has_b_frames) and np.array_equal(shown, stamps)
             if not is_counted and first.pts is not None:  # Frames before the first keyframe cannot be decoded.
                 shown = shown[shown >= first.pts]

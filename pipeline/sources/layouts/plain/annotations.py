@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,8 @@ def _graphs(sheet: Path, scans: list[Scan], end_s: float, manifest: Manifest, pr
             "If the rest is not labelled yet, cut the recording."
         )
     relations = _relations(rows, spans, len(scans), sheet, manifest, problems)
-    return [checked_graph(names, own, manifest) for names, own in zip(entities, relations)]
+    shared_graph = cache(partial(checked_graph, manifest=manifest))  # A long take repeats a few graphs.
+    return [shared_graph(frozenset(names), frozenset(own)) for names, own in zip(entities, relations)]
 
 
 def _drawn_boxes(
