@@ -93,6 +93,7 @@ def repeat_cache(path: Path, takes: dict[int, int]) -> None:
                 shutil.copytree(source, stage / name, copy_function=os.link)
     index.plan = {stage: dict.fromkeys(names, next(iter(blocks.values()))) for stage, blocks in index.plan.items()}
     index.takes = {take: -(-scans // size) * size for take, scans in takes.items()}
+    index.source_px = dict.fromkeys(takes, next(iter(index.source_px.values())))
     write_index(path, index)
 
 
