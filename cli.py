@@ -28,6 +28,7 @@ app = typer.Typer(
 
 class Layout(StrEnum):
     four_d_or = "4d-or"
+    mm_or = "mm-or"
     plain = "plain"
 
 
@@ -46,10 +47,12 @@ Labels = Annotated[Path | None, Option(help="A label file, or a folder of them. 
 TrueLabels = Annotated[Path | None, Option(help="The label file, or folder, that prediction files are scored against.")]
 ManifestFile = Annotated[
     Path | None,
-    Option(help="Splits and vocabulary: a file, or 4d-or. [default: manifest.toml in the data, else 4D-OR's]"),
+    Option(
+        help="Splits and vocabulary: a file, 4d-or or mm-or. [default: manifest.toml in the data, else the dataset's]"
+    ),
 ]
 ConfigName = Annotated[
-    str | None, Option(help="paper, fast, frozen, demo or a TOML file. [default: as before, else paper]")
+    str | None, Option(help="paper, fast, frozen, mm-or, demo or a TOML file. [default: as before, else paper]")
 ]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")
@@ -96,7 +99,7 @@ def simulate(
         Path | None, Option(help="A copy of 4D-OR's manifest with other splits, which may list more takes.")
     ] = None,
     layout: Annotated[
-        Layout, Option(help="plain writes videos and a spreadsheet, as a lab would have them.")
+        Layout, Option(help="As either download; or plain: videos and a spreadsheet, as a lab would have them.")
     ] = Layout.four_d_or,
     workers: Workers = None,
 ) -> None:
@@ -291,7 +294,6 @@ def report(
 ) -> None:
     """Score a run or any method's predictions: CSV and HTML."""
     from .pipeline.cache.reader import Cache
-    from .pipeline.core.manifest import load_manifest
     from .pipeline.core.writing import own_folder_or
     from .pipeline.report.evaluate import evaluate_file, evaluate_run
     from .pipeline.report.page import write_report
@@ -307,7 +309,7 @@ def report(
         raise typer.BadParameter("--predictions needs --labels or --cache, and takes no --run, --split or --set.")
     else:
         truth = Cache(cache) if cache else None
-        evaluation = evaluate_file(predictions, labels, load_manifest(manifest), _rule(match), truth)
+        evaluation = evaluate_file(predictions, labels, manifest, _rule(match), truth)
     print(write_report(evaluation, out or Path("report")))
 
 
@@ -360,7 +362,6 @@ def show(
     import json
 
     from .pipeline.cache.reader import Cache
-    from .pipeline.core.takes import ScanId
     from .pipeline.report.show import describe_scan, draw_scan, save_picture
     from .pipeline.runs.saved import open_cache
 
@@ -368,9 +369,9 @@ def show(
         raise typer.BadParameter("--json prints its result, and takes no --out.")
     if overrides and not run:
         raise typer.BadParameter("--set goes with --run.")
-    scan = ScanId.parse(scene)
     model = _model(run, cache, overrides) if run else None
     opened = open_cache(model, cache) if model else Cache(cache or CACHE)
+    scan = opened.manifest.rules.scan_named(scene)
     if as_json:
         print(json.dumps(describe_scan(opened, scan, model)))
     else:

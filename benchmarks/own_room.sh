@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables under "A room without a cloud" in docs/simulation.md. It takes about 40 minutes on one core.
+# The tables under "A room without a cloud" in docs/simulation.md. It trains eight small models on one core.
 #
 #     benchmarks/own_room.sh FOLDER demo/run
 set -euo pipefail

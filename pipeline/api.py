@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.choices import Request
 from .core.errors import warn
 from .core.files import DEFAULT_CACHE
-from .core.manifest import Split, Trust, load_manifest, parse_split
+from .core.manifest import Split, Trust, parse_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,7 +137,7 @@ def score(
     """The same table for any method's official-format file."""
     from .report.evaluate import evaluate_file
 
-    return _report_table(evaluate_file(Path(predictions), Path(labels), load_manifest(manifest), match), out)
+    return _report_table(evaluate_file(Path(predictions), Path(labels), _path(manifest), match), out)
 
 
 def compare(

@@ -25,6 +25,7 @@ from tritemp.pipeline.runs.record import read_metrics
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 REAL_LABELS = SHARED / "labels" / "relationships_validation.json"
+MM_OR_LABELS = SHARED / "mm-or" / "relationships_validation.json"
 TINY = Path(__file__).with_name("tiny.toml")
 RIG = load_manifest().rig
 TRITEMP = [sys.executable, "-m", "tritemp"]

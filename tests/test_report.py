@@ -186,7 +186,7 @@ def test_the_papers_table_stands_only_beside_the_whole_real_test_split(tmp_path,
 
 
 def test_the_published_means_are_those_of_the_published_predicates():
-    published = pd.read_csv(ROOT / "data_manifests" / "published" / "4d-or.csv", index_col=0)
+    published = pd.read_csv(ROOT / "data_manifests" / "published" / "4d-or.csv", index_col=0, comment="#")
     assert published[:14].mean().round(3).tolist() == published.loc["macro_14"].tolist() == [0.733, 0.871, 0.903]
 
 

@@ -91,7 +91,7 @@ def test_true_labels_with_the_people_shuffled_score_one(real, also):
     shuffled = {
         s: renamed(g, dict(zip(people, (f"human_{n}" for n in rng.sample(range(30), 7))))) for s, g in real.items()
     }
-    assert score(shuffled, real, MANIFEST).f1().column().tolist() == [1.0] * 17
+    assert score(shuffled, real, MANIFEST).table().f1.tolist() == [1.0] * 17
     assert score(shuffled, real, MANIFEST, "names").macro_f1 < 0.3
 
 

@@ -85,7 +85,7 @@ def test_nan_points_are_dropped_together_with_their_instance_labels(own_data, ca
     write_cloud(path, padded, 500)
     np.savez(labels, np.concatenate([np.full(999, 1, np.int8), np.load(labels)["arr_0"]]))
     cli(*prepare(own_data))
-    ours, clean = (Cache(folder).graphs("train")[1, 9].entities for folder in (tmp_path / "cache", cache))
+    ours, clean = (Cache(folder).graphs("train")[ScanId(1, 9)].entities for folder in (tmp_path / "cache", cache))
     for name in "operating_table", "instrument_table", "human_0":
         assert ours[name] == pytest.approx(clean[name], abs=0.01)
 
@@ -99,9 +99,9 @@ def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, 
     cli("build-targets", *prepare(own_data)[1:])
     ours, clean = (Cache(folder).graphs("train") for folder in (tmp_path / "cache", cache))
     assert "lacks 1_000010.npz, so" in caplog.text and "lacks 000008.json, 000009.json" in caplog.text
-    assert ours[1, 8].entities["human_0"] == pytest.approx(clean[1, 8].entities["human_0"], abs=0.05)
-    assert ours[1, 9].entities["operating_table"] == clean[1, 9].entities["operating_table"] is not None
-    assert ours[1, 9].entities["human_0"] is None and ours[1, 10].entities["operating_table"] is None
+    assert ours[ScanId(1, 8)].entities["human_0"] == pytest.approx(clean[ScanId(1, 8)].entities["human_0"], abs=0.05)
+    assert ours[ScanId(1, 9)].entities["operating_table"] == clean[ScanId(1, 9)].entities["operating_table"] is not None
+    assert ours[ScanId(1, 9)].entities["human_0"] is None and ours[1, 10].entities["operating_table"] is None
     assert [graph.relations for graph in ours.values()] == [graph.relations for graph in clean.values()]
 
 

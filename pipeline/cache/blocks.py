@@ -48,7 +48,7 @@ def read_group(path: Path) -> Any:
 
 
 def _write_array(path: Path, rows: Sequence[Array]) -> Array:
-    table = np.zeros((len(rows), *rows[0].shape[:-1], max(row.shape[-1] for row in rows)), rows[0].dtype)
+    table = np.zeros((len(rows), *rows[0].shape[:-1], max(1, *(row.shape[-1] for row in rows))), rows[0].dtype)
     for padded, row in zip(table, rows):
         padded[..., : row.shape[-1]] = row
     shuffle: Literal["shuffle", "noshuffle"] = "shuffle" if table.itemsize > 1 else "noshuffle"
@@ -75,7 +75,7 @@ def write_block(path: Path, columns: Columns, fingerprint: str, notes: Mapping[s
             fingerprint=fingerprint,
             content=content.hexdigest()[:16],
             files={f.relative_to(partial).as_posix(): f.stat().st_size for f in partial.rglob("*") if f.is_file()},
-            lengths={name: row_lengths for name, row_lengths in lengths.items() if len(set(row_lengths)) > 1},
+            lengths={name: own for name, own in lengths.items() if min(own) < max(1, *own)},
             notes=dict(notes or {}),
         )
         if len(record.files) != 2 * len(columns):  # Each array has its metadata and one shard.

@@ -89,7 +89,7 @@ class ScanReader:
         )
 
     def _in_frames(self, scan: ScanId, pixels: Sequence[Array]) -> Array:
-        placements = (self.cache.placement(scan.take, view) for view in self.views)
+        placements = (self.cache.placement(scan, view) for view in self.views)
         return np.stack([placement.pixels_in_frame(own) for placement, own in zip(placements, pixels)])
 
     def _read(self, scans: list[ScanId]) -> Iterator[ScanArrays]:

@@ -26,6 +26,7 @@ class SceneDataset(Dataset[Sample]):
 
     def __init__(self, cache: str | Path, split: str = "train", views: Sequence[int] = (), window: int = 3) -> None:
         self.cache = Cache(Path(cache))
+        self.cache.require_window(window)
         self.window = window
         chosen = parse_split(split)
         views = views or self.cache.index.prepare.views

@@ -15,6 +15,7 @@ from ..core.files import PARTIAL, reading, require_format
 from ..core.manifest import Manifest
 from ..core.migrations import upgrade_settings
 from ..core.takes import ScanId, Take
+from ..core.timing import Timeline
 from ..core.writing import lock_folder
 from .blocks import METADATA, read_group, write_group
 from .stages import POINTS, PREPARED_KINDS, Kind, Stage, for_views
@@ -22,7 +23,9 @@ from .stages import POINTS, PREPARED_KINDS, Kind, Stage, for_views
 FORMAT = 2
 
 Plan = dict[str, dict[str, str]]
-"""By a stage's folder and a block, the fingerprint that it must have. A block is named after its first scan."""
+"""By a stage's folder and a block, the fingerprint that it must have. A block is named after its first place."""
+PhotoSizes = dict[int, tuple[int, int]]
+"""Width and height, by view."""
 
 
 class Index(BaseModel):
@@ -41,8 +44,12 @@ class Index(BaseModel):
     code_versions: dict[str, int] = dict.fromkeys(PREPARED_KINDS, 1)
     takes: dict[Take, int]
     """The number of scans in each."""
-    source_px: dict[Take, dict[int, tuple[int, int]]]
-    """The width and height of the photos, by take and view."""
+    numbers: dict[Take, list[tuple[int, int]]] = {}
+    """Each scan's number and offset, for the takes whose scans are not simply numbered from 0."""
+    source_px: dict[Take, PhotoSizes]
+    """Those that each take starts with."""
+    later_px: dict[Take, dict[int, PhotoSizes]] = {}
+    """Those from each place at which a take's sensors change."""
     plan: Plan
     latest_text: str | None = None
 
@@ -62,15 +69,9 @@ class Index(BaseModel):
         """All that `prepare` makes."""
         return [*self.input_stages(self.prepare.views), *for_views(Kind.TARGETS, self.prepare.views)]
 
-    def block_of(self, scan: ScanId) -> tuple[str, int]:
-        """The name of the block that holds a scan, and the scan's row in it."""
-        row = scan.number % self.prepare.block_scans
-        return str(ScanId(scan.take, scan.number - row)), row
-
-    def scans_of(self, block: str) -> list[ScanId]:
-        take, first = ScanId.parse(block)
-        last = min(first + self.prepare.block_scans, self.takes[take])
-        return [ScanId(take, scan) for scan in range(first, last)]
+    def timeline(self) -> Timeline:
+        ids = {take: [ScanId(take, *number) for number in numbers] for take, numbers in self.numbers.items()}
+        return Timeline(self.manifest.interval_s, self.times_s, ids, self.later_px, self.manifest.rules.holds_s)
 
 
 def _upgraded(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from ..core.jpeg import decode_jpeg
 from ..core.manifest import Split
 from ..core.provenance import CODE_VERSIONS, versioned
 from ..core.takes import ScanId, Take
-from ..core.timing import Timeline
 from ..transforms.frames import Placement
 from .blocks import Block, Record, block_in
 from .index import read_index
@@ -26,7 +25,7 @@ class Cache:
         self.path = path
         self.index = read_index(path)
         self.manifest = self.index.manifest
-        self.timeline = Timeline(self.manifest.interval_s, self.index.times_s)
+        self.timeline = self.index.timeline()
         self._blocks: dict[tuple[Stage, str], Block] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -36,6 +35,17 @@ class Cache:
         if (stage, name) not in self._blocks:
             self._blocks[stage, name] = block_in(self.path, stage, name)
         return self._blocks[stage, name]
+
+    def block_of(self, scan: ScanId) -> tuple[str, int]:
+        """The name of the block that holds a scan, and the scan's row in it."""
+        place = self.timeline.place(scan)
+        row = place % self.index.prepare.block_scans
+        return str(ScanId(scan.take, place - row)), row
+
+    def scans_of(self, block: str) -> list[ScanId]:
+        take, first, _ = ScanId.parse(block)
+        last = min(first + self.index.prepare.block_scans, self.index.takes[take])
+        return [self.timeline.at(take, place) for place in range(first, last)]
 
     def fingerprints(self, stage: Stage) -> dict[str, str]:
         """The one that each block of a stage must have. Features follow the frames that they came from."""
@@ -74,6 +84,20 @@ class Cache:
                     f"damaged in the blocks from scans {short_list(missing, 3)}. Run {cure}."
                 )
 
+    def require_window(self, window: int) -> None:
+        kept = self.index.prepare.past_scans
+        if self.manifest.rules.is_sparse and window - 1 > kept:
+            cure = command("prepare", "--cache", self.path, "--set", f"prepare.past_scans={window - 1}")
+            raise InputError(
+                f"The cache {self.path} keeps {kept} scans before each labelled one, too few for a window of {window}. "
+                f"Run {cure}."
+            )
+
+    def _contents(self, stages: Iterable[Stage], split: Split) -> list[object]:
+        """Each block's take, first place and values, and any unusual numbers that its scans have."""
+        blocks = [((first.take, first.number), record.content) for first, record in self._records(stages, split)]
+        return [*blocks, *(self.index.numbers[take] for take in self.takes(split) if take in self.index.numbers)]
+
     def _records(self, stages: Iterable[Stage], split: Split | None) -> Iterator[tuple[ScanId, Record]]:
         """Of each block, with its first scan."""
         takes = self.takes(split)
@@ -91,12 +115,11 @@ class Cache:
 
     def scans_hash(self, split: Split, views: Sequence[int]) -> str:
         """Of all that a model reads in a split. It survives copying the cache, or preparing it again."""
-        blocks = [(first, record.content) for first, record in self._records(self.index.input_stages(views), split)]
+        blocks = self._contents(self.index.input_stages(views), split)
         return digest(blocks, [self.timeline.gaps(take) for take in self.takes(split)])
 
     def labels_hash(self, split: Split, view: int) -> str:
-        records = self._records([Stage(Kind.TARGETS, view)], split)
-        return digest([(first, record.content) for first, record in records], self.manifest.vocabulary)
+        return digest(self._contents([Stage(Kind.TARGETS, view)], split), self.manifest.vocabulary)
 
     def marks(self, split: Split, views: Sequence[int]) -> dict[Take, set[str]]:
         """What each take's recordings are known by, whatever its name and the cache's settings."""
@@ -110,23 +133,30 @@ class Cache:
         wanted = set(self.index.takes if split is None else self.manifest.splits.get(split, ()))
         return {take: scans for take, scans in self.index.takes.items() if take in wanted}
 
+    def _numbered(self, take: Take) -> list[ScanId]:
+        scans = (self.timeline.at(take, place) for place in range(self.index.takes[take]))
+        return [scan for scan in scans if not scan.offset]
+
     def scans(self, split: Split) -> list[ScanId]:
-        return [ScanId(take, number) for take, count in self.takes(split).items() for number in range(count)]
+        """Without those that only fill windows."""
+        return [scan for take in self.takes(split) for scan in self._numbered(take)]
 
     def holds(self, scan: ScanId) -> bool:
-        return 0 <= scan.number < self.index.takes.get(scan.take, 0)
+        return 0 <= self.timeline.place(scan) < self.index.takes.get(scan.take, 0)
 
     def require_scan(self, scan: ScanId) -> None:
         if not self.holds(scan):
-            held = (f"{ScanId(take, 0)} to {ScanId(take, count - 1)}" for take, count in self.index.takes.items())
-            raise InputError(f"The cache {self.path} has no scan {scan}. It holds {short_list(held, 20)}.")
+            held = (f"{scans[0]} to {scans[-1]}" for scans in map(self._numbered, self.index.takes))
+            step = self.manifest.rules.row_steps.get(scan.take)
+            hint = f" Those of take {scan.take} go in steps of {step}." if step else ""
+            raise InputError(f"The cache {self.path} has no scan {scan}. It holds {short_list(held, 20)}.{hint}")
 
     def read_many(self, stage: Stage, array: str, scans: Sequence[ScanId]) -> list[Array]:
         """For scans in ascending order."""
         rows_by_block: dict[str, list[int]] = {}
         for scan in scans:
             self.require_scan(scan)
-            name, row = self.index.block_of(scan)
+            name, row = self.block_of(scan)
             rows_by_block.setdefault(name, []).append(row)
         return [values for name, rows in rows_by_block.items() for values in self.block(stage, name).rows(array, rows)]
 
@@ -137,19 +167,24 @@ class Cache:
         """The voxel cloud."""
         return Cloud(self.read(POINTS, "points_m", scan).T.astype(float), self.read(POINTS, "colours", scan).T)
 
-    def placement(self, take: Take, view: int) -> Placement:
-        return Placement.of(self.index.source_px[take][view], self.index.prepare.frames)
+    def photo_px(self, scan: ScanId, view: int) -> tuple[int, int]:
+        sizes = {0: self.index.source_px[scan.take]} | self.index.later_px.get(scan.take, {})
+        place = self.timeline.place(scan)
+        return sizes[max(first for first in sizes if first <= place)][view]
+
+    def placement(self, scan: ScanId, view: int) -> Placement:
+        return Placement.of(self.photo_px(scan, view), self.index.prepare.frames)
 
     def frame(self, scan: ScanId, view: int) -> Array:
         """RGB [H, W, 3], without any bars."""
         frame = decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
-        return frame[self.placement(scan.take, view).region]
+        return frame[self.placement(scan, view).region]
 
     def _block_targets(self, stage: Stage, name: str) -> dict[ScanId, GraphArrays]:
         block = self.block(stage, name)
         tables = [block.table(array) for array in GraphArrays._fields if block.has(array)]
         make = GraphArrays if block.has("labelled") else GraphArrays.of_older_block
-        return dict(zip(self.index.scans_of(name), starmap(make, zip(*tables))))
+        return dict(zip(self.scans_of(name), starmap(make, zip(*tables))))
 
     def targets(self, split: Split | None, view: int | None = None) -> Iterator[tuple[ScanId, GraphArrays]]:
         """The labelled scans of a split, in order, with their boxes in `view`, or else in the cache's first."""
@@ -159,9 +194,12 @@ class Cache:
             yield from ((scan, arrays) for scan, arrays in rows.items() if arrays.labelled.item())
 
     def targets_in_frames(self, split: Split, view: int) -> dict[ScanId, GraphArrays]:
-        """With the boxes as a network sees them."""
+        """As a network learns them. Labels that list no entities leave it to take all for present."""
         return {
-            scan: arrays._replace(boxes=self.placement(scan.take, view).boxes_in_frame(arrays.boxes))
+            scan: arrays._replace(
+                present=arrays.present | self.manifest.rules.related_only,
+                boxes=self.placement(scan, view).boxes_in_frame(arrays.boxes),
+            )
             for scan, arrays in self.targets(split, view)
         }
 
@@ -178,7 +216,7 @@ class Cache:
         stage = Stage(Kind.TARGETS, view)
         self.require([stage])
         self.require_scan(scan)
-        block, _ = self.index.block_of(scan)
+        block, _ = self.block_of(scan)
         return to_graph(self._block_targets(stage, block)[scan], self.manifest)
 
     def graphs(self, split: Split | None, view: int | None = None) -> Graphs:

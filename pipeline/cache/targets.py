@@ -1,12 +1,12 @@
 """Scene graphs as fixed-size arrays, along the entity axis of `Manifest.slot_names`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.graphs import Relation, SceneGraph, to_box
+from ..core.graphs import Box, Relation, SceneGraph, to_box
 from ..core.manifest import Manifest
 
 NONE = -1
@@ -29,7 +29,13 @@ class GraphArrays(NamedTuple):
         return cls(present, boxes, predicates, np.zeros_like(present), np.array([present.any()]))
 
 
-def to_arrays(graph: SceneGraph | None, manifest: Manifest, box_unknown: Collection[str] = ()) -> GraphArrays:
+def to_arrays(
+    graph: SceneGraph | None,
+    manifest: Manifest,
+    box_unknown: Collection[str] = (),
+    other_boxes: Mapping[str, Box | None] | None = None,
+) -> GraphArrays:
+    """`other_boxes` are of entities that the graph does not list."""
     slots = {name: slot for slot, name in enumerate(manifest.slot_names())}
     count = len(slots)
     predicates = list(manifest.predicates)
@@ -41,8 +47,8 @@ def to_arrays(graph: SceneGraph | None, manifest: Manifest, box_unknown: Collect
         np.array([graph is not None]),
     )
     if graph is not None:
-        for name, box in graph.entities.items():
-            arrays.present[slots[name]] = True
+        for name, box in {**(other_boxes or {}), **graph.entities}.items():
+            arrays.present[slots[name]] = name in graph.entities
             arrays.boxes[slots[name]] = box or np.nan
         for subject, predicate, target in graph.relations:
             arrays.predicates[slots[subject], slots[target]] = predicates.index(predicate)

@@ -38,6 +38,8 @@ class PointSettings(Settings):
 class PrepareSettings(Settings):
     views: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (1, 6)
     block_scans: Annotated[int, Field(ge=1, le=512)] = 64
+    past_scans: Annotated[int, Field(ge=0, le=15)] = 2
+    """Where labels are sparse: how many scans before each labelled one are kept, for its window."""
     frames: FrameSettings = FrameSettings()
     points: PointSettings = PointSettings()
 

@@ -78,4 +78,16 @@ def events_of(
     for scan in sorted(relations):
         for relation in relations[scan]:
             scans_of.setdefault(relation, []).append(scan)
-    return [(relation, event) for relation, scans in scans_of.items() for event in timeline.unbroken_sequences(scans)]
+    return [(relation, event) for relation, scans in scans_of.items() for event in timeline.events(scans)]
+
+
+def loose_name(name: str) -> str:
+    """Under `rules.related_only`, names are compared in lower case, with spaces as underscores."""
+    return "_".join(name.lower().split())
+
+
+def predicate_named(name: str, manifest: Manifest) -> str:
+    """The manifest's spelling of its `loose_name`."""
+    if name in manifest.predicates:
+        return name
+    return next((own for own in manifest.predicates if loose_name(own) == loose_name(name)), name)

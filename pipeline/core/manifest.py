@@ -13,6 +13,7 @@ from .cameras import Camera
 from .errors import InputError, suggestion
 from .files import MANIFESTS, read_toml, reading
 from .room import GEOMETRY_TESTS, GeometryTest, Room
+from .rules import Rules
 from .takes import Take
 
 Split = Literal["train", "val", "test"]
@@ -22,6 +23,7 @@ STAFF_NAME = re.compile(rf"{STAFF}_(\d+)")
 MAX_STAFF = 8
 BUILT_IN = {path.stem: path for path in sorted(MANIFESTS.glob("[!.]*.toml"))}
 DEFAULT_MANIFEST = "4d-or"
+MaskValue = Annotated[int, Field(ge=1, le=255)]
 
 
 def is_staff(name: str) -> bool:
@@ -46,11 +48,14 @@ def parse_split(name: str) -> Split:
 class Entity(Settings):
     phrase: str
     instance: int | None = None
+    mask: MaskValue | None = None
 
 
 class Staff(Settings):
     phrase: str
     first_instance: int = 10
+    masks: dict[str, MaskValue] = Field(default_factory=dict)
+    """By role."""
 
 
 class Manifest(Settings):
@@ -62,7 +67,13 @@ class Manifest(Settings):
     interval_s: PositiveFloat = 1.0
     """From one scan to the next."""
     patient: str | None = None
+    quiet: str = "CloseTo"
+    """The commonest predicate, which pictures show as a bare line."""
     splits: dict[Split, tuple[Take, ...]]
+    left_out: tuple[Take, ...] = ()
+    """Takes of a download that belong to no split."""
+    partial_takes: tuple[Take, ...] = ()
+    """Those that are known to lack some sensors' files. In any other, a missing file is a fault."""
     scans: dict[Take, int] = Field(default_factory=dict)
     staff: Staff | None = None
     """The people who have numbers in place of names, if there are any."""
@@ -71,6 +82,7 @@ class Manifest(Settings):
     """Recordings that are only predicted need no vocabulary."""
     rig: dict[int, Camera] = Field(default_factory=dict)
     room: Room = Room()
+    rules: Rules = Rules()
     skip_tests: tuple[GeometryTest, ...] = ()
 
     @model_validator(mode="after")
@@ -82,6 +94,8 @@ class Manifest(Settings):
             raise ValueError(f"'none' and '{STAFF}_N' are reserved names")
         if self.patient is not None and self.patient not in self.entities:
             raise ValueError(f"the patient, {self.patient!r}, must be one of the entities")
+        if self.rules.related_only and self.staff:
+            raise ValueError("rules.related_only is for people with names or roles, so there can be no [staff]")
         return self
 
     @property
@@ -92,6 +106,11 @@ class Manifest(Settings):
     def vocabulary(self) -> tuple[list[str], list[str]]:
         """The names that the numbers in caches and weights stand for."""
         return list(self.entities), list(self.predicates)
+
+    @property
+    def mask_values(self) -> dict[str, int]:
+        """Of the entities that masks show."""
+        return {name: entity.mask for name, entity in self.entities.items() if entity.mask}
 
     def slot_names(self, staff: int = MAX_STAFF) -> list[str]:
         """Names along the entity axis: the classes that occur once, then `staff` people if it has any."""

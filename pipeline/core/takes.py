@@ -41,9 +41,11 @@ class ScanId(NamedTuple):
 
     take: Take
     number: int
+    offset: int = 0
+    """Where labels are sparse, the scans that only fill a numbered one's window count back from it: -2, -1."""
 
     def __str__(self) -> str:
-        return f"{self.take}_{self.number:06d}"
+        return f"{self.take}_{self.number:06d}{self.offset or ''}"
 
     @classmethod
     def parse(cls, text: str) -> "ScanId":

@@ -48,7 +48,7 @@ class Chunks(Dataset[Clips]):
 
 
 def _in_photos(reader: ScanReader, scans: list[ScanId], scores: WindowScores) -> Iterator[tuple[ScanId, DenseScan]]:
-    placement = reader.cache.placement(scans[0].take, reader.views[0])
+    placement = reader.cache.placement(scans[0], reader.views[0])
     return zip(scans, (dense.in_photo(placement) for dense in scores.scans()))
 
 

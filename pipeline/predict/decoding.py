@@ -125,12 +125,16 @@ class Decoded(NamedTuple):
     """[E, E, Z] after smoothing, and zero for impossible triplets."""
     boxes: Array
 
+    def listed_names(self) -> dict[int, str]:
+        return {query: name for query, name in self.names.items() if name in self.graph.entities}
+
 
 class Decoder:
     """Takes the scans of one take in order. It never looks ahead."""
 
     def __init__(self, decoding: Decoding, manifest: Manifest) -> None:
         self.entities, self.predicates = manifest.vocabulary
+        self.related_only = manifest.rules.related_only
         self.smoothing = decoding.smoothing
         self.thresholds = decoding.threshold_array(manifest)
         self.allowed = decoding.allowed(manifest)
@@ -167,9 +171,11 @@ class Decoder:
             for s, o in np.argwhere(chosen < len(self.predicates)).tolist()
             if s != o and s in names and o in names
         }
-        graph = SceneGraph(
-            {name: to_box(scan.boxes[q]) for q, name in names.items()}, tuple(sorted(relations)), relations
-        )
+        entities = {name: to_box(scan.boxes[query]) for query, name in names.items()}
+        if self.related_only:  # Such a model takes every entity for present.
+            related = {end for subject, _, target in relations for end in (subject, target)}
+            entities = {name: box for name, box in entities.items() if box or name in related}
+        graph = SceneGraph(entities, tuple(sorted(relations)), relations)
         self.before = Decoded(graph, names, scores, scan.boxes)
         return self.before
 

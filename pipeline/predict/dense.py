@@ -69,7 +69,7 @@ def write_dense(
         arrays = dict(zip(DenseScan._fields, map(np.stack, zip(*dense.values()))))
         queries = range(arrays["presence"].shape[1])
         arrays["names"] = np.array([[found.get(query, "").encode() for query in queries] for found in names])
-        arrays["scenes"] = np.array([(take if isinstance(take, int) else -1, number) for take, number in dense])
+        arrays["scenes"] = np.array([(take if isinstance(take, int) else -1, number) for take, number, _ in dense])
         arrays["takes"] = np.array([str(scan.take).encode() for scan in dense])
         arrays["times_s"] = np.array([timeline.start_s(scan) for scan in dense], float)
         for name, values in arrays.items():

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.graphs import Graphs
-from ..core.manifest import Manifest, class_of
+from ..core.manifest import Manifest, class_of, is_staff
 from ..core.timing import EVEN, Timeline
 from ..scoring.marking import Marker
 from ..scoring.measures import Tally
@@ -46,7 +46,9 @@ def _pairs(dense: Dense, truth: Graphs, plain: Scores, decoding: Decoding, manif
         names = decoded.names
         strong = np.argwhere(decoded.scores.max(axis=-1) >= min(THRESHOLDS)).tolist()
         candidates = [(s, o) for s, o in strong if s != o and s in names and o in names]
-        marks = marker.mark([(names[s], names[o]) for s, o in candidates], truth[scan], plain.renamings[scan])
+        named = {name: name for name in names.values() if name in truth[scan].entities and not is_staff(name)}
+        pairs = [(names[s], names[o]) for s, o in candidates]
+        marks = marker.mark(pairs, truth[scan], named | plain.renamings[scan])
         scores += [decoded.scores[pair] for pair in candidates] + [np.zeros(marker.none)] * len(marks.missed)
         rows += marks.rows + marks.missed
         fold = takes.index(scan.take) if len(takes) > 1 else period_of(scan, plain.timeline)[1]

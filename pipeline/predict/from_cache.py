@@ -61,10 +61,7 @@ def predict_one(model: SavedModel, cache: Cache, scan: ScanId) -> SceneGraph:
     stored = read_stored(model, split, split_origin(model, cache, split))
     if stored:
         first = cache.timeline.stretch(scan)
-        dense = {
-            earlier: stored.dense[earlier]
-            for earlier in cache.timeline.leading_to(scan, scan.number - first.number + 1)
-        }
+        dense = {earlier: scores for earlier, scores in stored.dense.items() if first <= earlier <= scan}
     else:
         dense = Runner(model).predict_scans(cache, [scan])
     cure = command("predict", "--run", model.folder, "--split", split)

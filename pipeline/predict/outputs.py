@@ -33,4 +33,6 @@ def write_predictions(
         write_official(draft / OFFICIAL, graphs, manifest)
         for name, own in logs.items():
             write_csv(draft / name, event_log(own, timeline))
-        write_dense(draft / DENSE, predicted, [decoded[scan].names for scan in predicted.dense], manifest, timeline)
+        write_dense(
+            draft / DENSE, predicted, [decoded[scan].listed_names() for scan in predicted.dense], manifest, timeline
+        )

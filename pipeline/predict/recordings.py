@@ -27,6 +27,7 @@ from ..sources.photos import mark_of
 from ..sources.recording import Scan
 from ..sources.take_checks import check_geometry
 from ..sources.video import keeping_videos_open
+from ..transforms.points import without_cloud
 from .decoding import run_decoders
 from .decoding_file import update_decoding
 from .dense import DenseScan, Predicted
@@ -46,8 +47,12 @@ class _Prepared(NamedTuple):
 
 def _prepare(preparer: ScanPreparer, views: Sequence[int], scan: Scan) -> _Prepared:
     with naming_place(f"Scan {scan.id}"), refusing():
-        photos = [scan.photos[view] for view in views]
-        frames = list(map(preparer.frame, photos, preparer.model.views, map(scan.cameras.get, views)))
+        frames = [
+            preparer.frame(scan.photos[view], own, scan.cameras.get(view))
+            if view in scan.photos
+            else preparer.blank_frame()
+            for view, own in zip(views, preparer.model.views)
+        ]
         return _Prepared(frames, preparer.voxels(scan.read_cloud() if preparer.reads_clouds else None))
 
 
@@ -68,7 +73,8 @@ def _prepared_ahead(prepare: Callable[[Scan], _Prepared], scans: list[Scan]) -> 
 
 
 def _marks(scans: list[Scan], views: Sequence[int]) -> set[str]:
-    return {mark_of(source) for scan in scans for source in (*scan.cloud_files(), *map(scan.photos.__getitem__, views))}
+    photos = [scan.photos[view] for scan in scans for view in views if view in scan.photos]
+    return set(map(mark_of, {*photos, *(source for scan in scans for source in scan.cloud_files())}))
 
 
 def _checked_recordings(
@@ -76,14 +82,15 @@ def _checked_recordings(
 ) -> tuple[Dataset, list[int]]:
     """Without their annotations, and with the cameras that stand for the model's views."""
     problems = Problems()
-    dataset = open_dataset(data, problems, manifest, model.manifest)
+    dataset = open_dataset(data, problems, manifest, model.manifest, past_scans=model.config.model.window - 1)
     require_rate(model, dataset.manifest, data)
     views = camera_order(model.views, dataset.room_settings().get("prepare.views", ())) or list(model.views)
     check_views(dataset, views, problems)
     problems.raise_errors()
     require_clouds(model.config, dataset.has_clouds, data)
     takes = {
-        take: [replace(scan, poses=None, instances=None) for scan in scans] for take, scans in dataset.takes.items()
+        take: [replace(scan, poses=None, masks={}, instances=None) for scan in scans]
+        for take, scans in dataset.takes.items()
     }
     dataset = replace(dataset, takes=takes)
     check_files(list(dataset.scans()), views, problems)
@@ -100,8 +107,10 @@ def _predict_take(
         if timeline.stretch(scan.id) == scan.id:
             window.reset()
             tracker = new_tracker(preparer.model)
-        cameras = [scan.cameras[view] for view in views if view in scan.cameras]
-        arrays = scan_arrays(frames, tracker.push(voxels) if voxels else None, cameras)
+        points = tracker.push(voxels) if voxels else None
+        if points is None and preparer.reads_clouds:
+            points = without_cloud(preparer.settings.points)
+        arrays = scan_arrays(frames, points, list(map(scan.cameras.get, views)))
         yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement)
 
 
@@ -119,10 +128,11 @@ def predict_recordings(
     window = Window(runner.load(), paths_to_try(model.machine.compile, hardware, total, total))
     preparer = ScanPreparer(model, skipped_tests(trust_geometry, dataset.manifest), dataset.manifest.room.size_m)
     takes = (_predict_take(window, preparer, views, scans, timeline) for scans in dataset.takes.values())
-    dense = dict(progress_bar("predict", "scan", chain.from_iterable(takes), total=total))
+    predicted = progress_bar("predict", "scan", chain.from_iterable(takes), total=total)
+    dense = {scan: scores for scan, scores in predicted if not scan.offset}
     marks = {take: _marks(scans, views) for take, scans in dataset.takes.items()}
     origin = origin_of(model, digest([sorted(own) for own in marks.values()]), marks, dataset.manifest.simulated)
     origin.precision = hardware.precision
     decoded = dict(run_decoders(dense, decoding, model.manifest, timeline))
     write_predictions(out, Predicted(dense, origin), decoded, model.manifest, timeline)
-    return total
+    return len(dense)

@@ -13,7 +13,8 @@ from ..core.jpeg import decode_jpeg
 from ..core.room import GEOMETRY_TESTS
 from ..runs.saved import SavedModel
 from ..sources.geometry import Finding, photo_findings, room_findings, thinned
-from ..transforms.frames import Placement, encode_frame, require_aspect
+from ..sources.recording import BLANK_PX
+from ..transforms.frames import Placement, blank_photo, encode_frame, require_aspect
 from ..transforms.points import project_anchors, voxelise
 from .stream_input import Photo, as_picture, refusing, size_of
 
@@ -58,6 +59,11 @@ class ScanPreparer:
         jpeg = encode_frame(rgb, placement, frames.jpeg_quality)  # The model was trained on the cache's JPEGs.
         return Frame(decode_jpeg(jpeg), placement)
 
+    def blank_frame(self) -> Frame:
+        placement = Placement.of(BLANK_PX, self.settings.frames)
+        jpeg = encode_frame(blank_photo(placement), placement, self.settings.frames.jpeg_quality)
+        return Frame(decode_jpeg(jpeg), placement)
+
     def voxels(self, cloud: Cloud | None) -> Cloud | None:
         return voxelise(cloud, self.settings.points.voxel_m) if cloud and self.reads_clouds else None
 
@@ -86,7 +92,7 @@ class ScanPreparer:
         self.test(photo_findings(sample, photos, cameras))
 
 
-def scan_arrays(frames: Sequence[Frame], points: Neighbourhoods | None, cameras: Sequence[Camera]) -> ScanArrays:
+def scan_arrays(frames: Sequence[Frame], points: Neighbourhoods | None, cameras: Sequence[Camera | None]) -> ScanArrays:
     """As the cache would give them."""
     views = [frame.rgb for frame in frames]
     if points is None:

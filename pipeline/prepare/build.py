@@ -34,6 +34,8 @@ def _index(job: Job, opened: Opened, blocks: list[BlockPlan], cache: Path) -> In
         for stage in block.inputs:
             plan.setdefault(stage.folder, {})[block.name] = block.fingerprint(stage)
     takes = dataset.takes.items()
+    timeline = dataset.timeline()
+    sizes = {block.scans[0].id.take: block.source_px for block in blocks}
     return Index(
         prepare=settings,
         choices=choices,
@@ -45,7 +47,13 @@ def _index(job: Job, opened: Opened, blocks: list[BlockPlan], cache: Path) -> In
         times_s={take: [scan.time_s for scan in scans] for take, scans in takes},
         code_versions={kind: CODE_VERSIONS[kind] for kind in PREPARED_KINDS},
         takes={take: len(scans) for take, scans in takes},
-        source_px={take: {view: scans[0].photo_px(view) for view in settings.views} for take, scans in takes},
+        numbers={take: [(scan.number, scan.offset) for scan in ids] for take, ids in timeline.ids.items()},
+        source_px={take: sizes[take][scans[0].reduced] for take, scans in takes},
+        later_px={
+            take: {place: sizes[take][scans[place].reduced] for place in sorted(timeline.cuts[take])}
+            for take, scans in takes
+            if timeline.cuts[take]
+        },
         plan=plan,
         latest_text=read_index(cache).latest_text if has_index(cache) else None,
     )
@@ -95,4 +103,4 @@ def build_cache(
     problems.errors.sort()
     problems.raise_errors("The rest of the work is kept. Mend these files and run the same command again.")
     built = [f"{stage.folder}/{task.plan.name}" for task in tasks for stage in task.stages]
-    return Prepared(sum(index.takes.values()), built, dataset.describe())
+    return Prepared(sum(map(len, dataset.numbered().values())), built, dataset.describe())

@@ -15,7 +15,7 @@ class Chain:
     tasks: list[BlockTask]
 
     def __repr__(self) -> str:
-        return f"scans {self.tasks[0].plan.name} to {self.tasks[-1].plan.scans[-1].id}"
+        return f"scans {self.tasks[0].plan.scans[0].id} to {self.tasks[-1].plan.scans[-1].id}"
 
 
 def _is_worth_a_new_start(chain: Chain, task: BlockTask) -> bool:

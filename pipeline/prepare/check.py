@@ -17,7 +17,7 @@ from ..sources.take_checks import check_geometry, spread_sample
 from .chains import Chain, build_chain
 from .job import Job
 from .plan import plan_blocks
-from .targets import box_source, boxed_graph, outlines
+from .targets import box_source, boxes_in_view, outlines
 from .worker import BlockTask
 
 
@@ -28,11 +28,11 @@ def _box_table(dataset: Dataset, view: int) -> Iterator[str]:
         for name in scan.graph.entities if scan.graph else ():
             sources[class_of(name)][box_source(scan, name, view, manifest) or "nothing"] += 1
     tried: dict[str, list[bool]] = {name: [] for name in manifest.classes}
-    for scan in (scan for scans in dataset.takes.values() for scan in spread_sample(scans)):
+    for scan in (scan for scans in dataset.numbered().values() for scan in spread_sample(scans)):
         with Problems().collect():
-            graph = boxed_graph(scan, outlines(scan, cache(scan.read_cloud), manifest), view)
-            for name, box in graph.entities.items() if graph else ():
-                tried[class_of(name)].append(box is not None)
+            boxes = boxes_in_view(scan, outlines(scan, cache(scan.read_cloud), manifest), view, manifest)
+            for name in scan.graph.entities if scan.graph else ():
+                tried[class_of(name)].append(boxes.get(name) is not None)
     yield f"Boxes in view {view}. An entity without one still trains."
     for name, counts in sources.items():
         if counts:
@@ -43,7 +43,8 @@ def _box_table(dataset: Dataset, view: int) -> Iterator[str]:
 
 def _disk_estimate(dataset: Dataset, settings: PrepareSettings) -> str:
     """Prepares four scans in a temporary folder, and scales up."""
-    scans = max(dataset.takes.values(), key=len)
+    scans = max(dataset.takes.values(), key=lambda take: sum(not scan.reduced for scan in take))
+    scans = [scan for scan in scans if not scan.reduced] or scans
     middle = scans[len(scans) // 2 :][:4]
     plan = next(plan_blocks(replace(dataset, takes={middle[0].id.take: middle}), settings))
     with TemporaryDirectory() as folder:
@@ -64,14 +65,19 @@ def check_data(job: Job, trust_geometry: Trust = False) -> tuple[Problems, list[
     scans = list(dataset.scans())
     check_files(scans, settings.views, problems)
     for take in dataset.takes.values():
-        views = [view for view in settings.views if all(usable_views(scan, [view]) for scan in take)]
+        views = [view for view in settings.views if all(scan.reduced or usable_views(scan, [view]) for scan in take)]
         check_geometry(take, views, dataset.manifest, problems, trust_geometry)
     kind = "Simulated data" if dataset.manifest.simulated else dataset.manifest.name
-    summary = [f"{kind} in {dataset.root}: {len(scans):,} scans in takes {list(dataset.takes)}."]
+    numbered = sum(map(len, dataset.numbered().values()))
+    summary = [f"{kind} in {dataset.root}: {numbered:,} scans in takes {list(dataset.takes)}."]
+    summary += [f"{len(scans) - numbered:,} further scans fill their windows."] * (len(scans) > numbered)
     summary += dataset.describe()
+    if hasattr(dataset.layout, "assumptions"):
+        summary += dataset.layout.assumptions(dataset, problems)
     summary += _box_table(dataset, settings.views[0])
-    has_all_views = all(len(usable_views(scan, settings.views)) == len(settings.views) for scan in scans)
-    if has_all_views and len({scan.cloud is None for scan in scans}) == 1:
+    usual = [scan for scan in scans if not scan.reduced]
+    has_all_views = all(len(usable_views(scan, settings.views)) == len(settings.views) for scan in usual)
+    if scans and has_all_views and len({scan.cloud is None for scan in usual}) <= 1:
         try:
             summary.append(_disk_estimate(dataset, settings))
         except InputError as error:

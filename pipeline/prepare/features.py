@@ -32,12 +32,12 @@ def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardwar
         cache.require(for_views(Kind.FRAMES, views))
         stages = for_views(Kind.FEATURES, views, name)
         todo = [(stage, block) for stage in stages for block in cache.missing_blocks(stage)]
-        total = sum(len(cache.index.scans_of(block)) for _, block in todo)
+        total = sum(len(cache.scans_of(block)) for _, block in todo)
         if todo:
             hardware.announce()
         with progress_bar("features", "frame", total=total) as bar:
             for stage, block in todo:
-                jpegs = cache.read_many(Stage(Kind.FRAMES, stage.view), "jpeg", cache.index.scans_of(block))
+                jpegs = cache.read_many(Stage(Kind.FRAMES, stage.view), "jpeg", cache.scans_of(block))
                 frames = torch.from_numpy(np.stack([decode_jpeg(jpeg) for jpeg in jpegs]))
                 maps = encode_pictures(backbone, upload(frames, hardware.device), hardware)
                 if not torch.stack(maps.aminmax()).isfinite().all():

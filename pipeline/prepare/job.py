@@ -66,8 +66,9 @@ class Job:
 
     def open(self, problems: Problems, labels_required: bool = True) -> Opened:
         """Reads the lists, calibration and labels, and as few photos and clouds as it can."""
-        self._settings({})  # A misspelt setting is named at once.
-        dataset = with_labels(open_dataset(self.data, problems, self.manifest), self.labels, problems, labels_required)
+        asked, _ = self._settings({})  # A misspelt setting is named at once.
+        dataset = open_dataset(self.data, problems, self.manifest, past_scans=asked.past_scans)
+        dataset = with_labels(dataset, self.labels, problems, labels_required)
         if not dataset.manifest.predicates or not dataset.manifest.classes:
             raise InputError(f"{dataset.manifest_file} needs [entities] and [predicates].")
         settings, choices = self._settings(dataset.room_settings())

@@ -1,9 +1,10 @@
 """Works out what each block of the cache depends on, so that a change rebuilds that and no more."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from ..cache.index import PhotoSizes
 from ..cache.stages import POINTS, Kind, Stage
 from ..core.config import PrepareSettings
 from ..core.files import digest
@@ -11,7 +12,6 @@ from ..core.manifest import instance_of
 from ..core.migrations import version_1_frame_settings
 from ..core.provenance import versioned
 from ..core.takes import ScanId
-from ..core.timing import Timeline
 from ..sources.clouds import CloudFile, DepthSensor
 from ..sources.dataset import Dataset
 from ..sources.photos import PhotoSource
@@ -23,19 +23,16 @@ Stamp = Callable[[PhotoSource], object]
 
 @dataclass(frozen=True)
 class BlockPlan:
+    name: str
     scans: list[Scan]
     lead_in: list[Scan]
     """The scans just before, whose clouds hold the first anchors' neighbours in the past."""
     after_gaps: list[ScanId]
     """Those of both that have no past."""
-    source_px: dict[int, tuple[int, int]]
-    """The width and height of the take's photos, by view."""
+    source_px: dict[str, PhotoSizes]
+    """Of the take's photos, for each way in which its scans are `reduced`."""
     inputs: dict[Stage, str]
     """A hash of the settings and files. Version 1 of the code took this as the fingerprint."""
-
-    @property
-    def name(self) -> str:
-        return str(self.scans[0].id)
 
     def fingerprint(self, stage: Stage) -> str:
         """Its inputs with the version of the code."""
@@ -80,6 +77,8 @@ def _target_inputs(scan: Scan, view: int, stamp: Stamp) -> object:
         located = [*files, _cloud_inputs(scan, stamp)]
     drawn = scan.drawn_boxes.get(view, {})
     inputs: list[object] = [{name: drawn.get(name) for name in scan.graph.entities}, scan.graph.relations, located]
+    if view in scan.masks:
+        inputs.append([stamp(scan.masks[view].path), dict(scan.masks[view].values)])
     if scan.poses and scan.poses.staff_names is not None:
         inputs.append(scan.poses.staff_names)
     if drawn and (undrawn := scan.graph.entities.keys() - drawn.keys()):  # Unknown, which is not out of view.
@@ -87,32 +86,43 @@ def _target_inputs(scan: Scan, view: int, stamp: Stamp) -> object:
     return inputs
 
 
-def _plan_block(
-    dataset: Dataset, settings: PrepareSettings, lead_in: list[Scan], scans: list[Scan], timeline: Timeline
-) -> BlockPlan:
+def _stage_inputs(
+    dataset: Dataset, settings: PrepareSettings, lead_in: list[Scan], scans: list[Scan], after_gaps: list[ScanId]
+) -> dict[Stage, str]:
     manifest = dataset.manifest
     stamp = cache(_stamp)
-    vocabulary = manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]
-    after_gaps = [scan.id for scan in (lead_in + scans)[1:] if timeline.stretch(scan.id) == scan.id]
+    vocabulary = [manifest.vocabulary, manifest.patient, [instance_of(n, manifest) for n in manifest.slot_names(1)]]
+    vocabulary += ["related_only"] * manifest.rules.related_only
+    cameras = next((scan.cameras for scan in scans if scan.cameras), {})
     inputs = {}
-    if scans[0].cloud:
+    if dataset.has_clouds:
         clouds = [_cloud_inputs(scan, stamp) for scan in lead_in + scans]
-        inputs[POINTS] = digest(settings.points.model_dump(), len(lead_in), clouds, *after_gaps)
+        gaps = [scan if scan.offset else (scan.take, scan.number) for scan in after_gaps]
+        inputs[POINTS] = digest(settings.points.model_dump(), len(lead_in), clouds, *gaps)
     for view in settings.views:
-        camera = scans[0].cameras[view].model_dump() if view in scans[0].cameras else None
-        photos = [stamp(scan.photos[view]) for scan in scans]
+        camera = cameras[view].model_dump() if view in cameras else None
+        photos = [stamp(scan.photos[view]) if view in scan.photos else None for scan in scans]
         labels = digest(vocabulary, [_target_inputs(scan, view, stamp) for scan in scans])
         inputs[Stage(Kind.FRAMES, view)] = digest(version_1_frame_settings(settings.frames), photos)
         if POINTS in inputs:
             inputs[Stage(Kind.PROJECTIONS, view)] = digest(inputs[POINTS], camera)
         inputs[Stage(Kind.TARGETS, view)] = digest(labels, camera)
-    first = dataset.takes[scans[0].id.take][0]
-    return BlockPlan(scans, lead_in, after_gaps, {view: first.photo_px(view) for view in settings.views}, inputs)
+    return inputs
+
+
+def _photo_sizes(take: list[Scan], views: Sequence[int]) -> dict[str, PhotoSizes]:
+    """Going by the first scan that is `reduced` in each way."""
+    firsts = {scan.reduced: scan for scan in reversed(take)}
+    return {reduced: {view: scan.photo_px(view) for view in views} for reduced, scan in firsts.items()}
 
 
 def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:
     timeline = dataset.timeline()
-    for take in dataset.takes.values():
-        for start in range(0, len(take), settings.block_scans):
-            lead_in = take[max(0, start - settings.points.span + 1) : start]
-            yield _plan_block(dataset, settings, lead_in, take[start : start + settings.block_scans], timeline)
+    for take, listed in dataset.takes.items():
+        sizes = _photo_sizes(listed, settings.views)
+        for start in range(0, len(listed), settings.block_scans):
+            lead_in = listed[max(0, start - settings.points.span + 1) : start]
+            scans = listed[start : start + settings.block_scans]
+            after_gaps = [scan.id for scan in (lead_in + scans)[1:] if timeline.stretch(scan.id) == scan.id]
+            inputs = _stage_inputs(dataset, settings, lead_in, scans, after_gaps)
+            yield BlockPlan(str(ScanId(take, start)), scans, lead_in, after_gaps, sizes, inputs)

@@ -1,13 +1,12 @@
-"""Boxes for the labelled entities: as the layout draws them, else from people's joints, else from instance labels."""
+"""Boxes for the labelled entities: as the layout draws them, else from joints, masks or instance labels."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from enum import StrEnum
 
 import numpy as np
 
 from ..core.arrays import Cloud
-from ..core.graphs import SceneGraph
+from ..core.graphs import Box
 from ..core.manifest import Manifest, instance_of, is_staff
 from ..sources.recording import InstanceLabels, Poses, Scan
 from ..transforms.boxes import Outline, bounds, poses_with_a_body, without_strays
@@ -18,6 +17,7 @@ SAMPLE_POINTS = 60_000
 class BoxSource(StrEnum):
     DRAWN = "the layout's boxes"
     JOINTS = "joints"
+    MASKS = "masks"
     TRUE_INSTANCES = "true instance labels"
     PREDICTED_INSTANCES = "predicted instance labels"
 
@@ -37,7 +37,16 @@ def box_source(scan: Scan, name: str, view: int, manifest: Manifest) -> BoxSourc
     """Where an entity's box in a view will come from, going by which files there are."""
     if name in scan.drawn_boxes.get(view, ()):
         return BoxSource.DRAWN
-    return _source_in_room(scan, name, manifest) if view in scan.cameras else None
+    in_room = _source_in_room(scan, name, manifest) if view in scan.cameras else None
+    is_masked = view in scan.masks and name in scan.masks[view].values
+    return BoxSource.MASKS if is_masked and in_room is not BoxSource.JOINTS else in_room
+
+
+def wanted_entities(scan: Scan, manifest: Manifest) -> list[str]:
+    """Those whose boxes are learnt. Where the labels list no entities, any may be in view."""
+    if scan.graph is None:
+        return []
+    return list(manifest.entities if manifest.rules.related_only else scan.graph.entities)
 
 
 def _joint_outlines(poses: Poses, cloud: Cloud | None) -> dict[str, Outline]:
@@ -62,7 +71,7 @@ def _instance_outlines(labels: InstanceLabels, cloud: Cloud, numbers: dict[str, 
 
 def outlines(scan: Scan, read_cloud: Callable[[], Cloud | None], manifest: Manifest) -> dict[str, Outline]:
     """For the labelled entities that can be located in the room. Reads the cloud only if it must."""
-    sources = {name: _source_in_room(scan, name, manifest) for name in (scan.graph.entities if scan.graph else ())}
+    sources = {name: _source_in_room(scan, name, manifest) for name in wanted_entities(scan, manifest)}
     found = {}
     if scan.poses and BoxSource.JOINTS in sources.values():
         found = _joint_outlines(scan.poses, read_cloud())
@@ -73,16 +82,16 @@ def outlines(scan: Scan, read_cloud: Callable[[], Cloud | None], manifest: Manif
     return found
 
 
-def boxed_graph(scan: Scan, located: dict[str, Outline], view: int) -> SceneGraph | None:
-    """The scan's graph, with a box in this view for each entity that can have one."""
-    if scan.graph is None:
-        return None
-    boxes = {name: bounds(scan.cameras[view], *outline) for name, outline in located.items() if view in scan.cameras}
-    boxes |= scan.drawn_boxes.get(view, {})
-    return replace(scan.graph, entities={name: boxes.get(name) for name in scan.graph.entities})
-
-
-def entities_without_source(scan: Scan, view: int, manifest: Manifest) -> list[str]:
-    """Those that may well be in view, but whose boxes no file gives."""
-    names = scan.graph.entities if scan.graph else ()
-    return [name for name in names if box_source(scan, name, view, manifest) is None]
+def boxes_in_view(scan: Scan, located: dict[str, Outline], view: int, manifest: Manifest) -> dict[str, Box | None]:
+    """Of the `wanted_entities` that have a source. One that has none may well be in view."""
+    sources = {name: box_source(scan, name, view, manifest) for name in wanted_entities(scan, manifest)}
+    masked = scan.masks[view].boxes() if BoxSource.MASKS in sources.values() else {}
+    boxes = {}
+    for name, source in sources.items():
+        if source is BoxSource.DRAWN:
+            boxes[name] = scan.drawn_boxes[view][name]
+        elif source is BoxSource.MASKS:
+            boxes[name] = masked[name]
+        elif source:
+            boxes[name] = bounds(scan.cameras[view], *located[name]) if name in located else None
+    return boxes

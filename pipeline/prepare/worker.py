@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -21,10 +21,10 @@ from ..sources.inspection import inspect_annotations
 from ..sources.photos import file_of, mark_of
 from ..sources.recording import Scan
 from ..transforms.boxes import Outline
-from ..transforms.frames import Placement, encode_frame, require_aspect
-from ..transforms.points import AnchorTracker, project_anchors, voxelise
+from ..transforms.frames import Placement, blank_photo, encode_frame, require_aspect
+from ..transforms.points import AnchorTracker, project_anchors, voxelise, without_cloud
 from .plan import BlockPlan
-from .targets import boxed_graph, entities_without_source, outlines
+from .targets import boxes_in_view, outlines, wanted_entities
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,14 @@ class _Builder:
 
     def frame(self, scan: Scan, view: int) -> dict[str, Array]:
         frames = self.settings.frames
-        placement = Placement.of(self.task.plan.source_px[view], frames)
+        source_px = self.task.plan.source_px[scan.reduced][view]
+        placement = Placement.of(source_px, frames)
+        if view not in scan.photos:
+            return {"jpeg": encode_frame(blank_photo(placement), placement, frames.jpeg_quality)}
         photo = scan.read_photo(view, placement.photo)
         if view not in scan.cameras:
             try:
-                require_aspect(photo, frames, self.task.plan.source_px[view])
+                require_aspect(photo, frames, source_px)
             except ValueError as error:
                 raise InputError(f"A photo from camera {view} in take {scan.id.take} does not fit: {error}.") from None
         self.marks[Stage(Kind.FRAMES, view)].append(mark_of(scan.photos[view]))
@@ -70,7 +73,9 @@ class _Builder:
 
     def points(self, scan: Scan, read_cloud: Callable[[], Cloud | None]) -> dict[str, Array]:
         cloud = read_cloud()
-        assert cloud, "this stage is planned only for scans that have one"
+        if cloud is None:
+            empty: dict[str, Array] = {"points_m": np.zeros((3, 0), np.float16), "colours": np.zeros((3, 0), np.uint8)}
+            return empty | without_cloud(self.settings.points)._asdict()
         try:
             voxels = voxelise(cloud, self.settings.points.voxel_m)
         except ValueError as error:
@@ -86,11 +91,12 @@ class _Builder:
     def targets(self, scan: Scan, locate: Callable[[], dict[str, Outline]], view: int) -> dict[str, Array]:
         manifest = self.task.manifest
         try:
-            graph = boxed_graph(scan, locate(), view)
+            boxes = boxes_in_view(scan, locate(), view, manifest)
         except InputError:
             inspect_annotations(scan, None, self.problems)
             raise
-        return to_arrays(graph, manifest, entities_without_source(scan, view, manifest))._asdict()
+        graph = scan.graph and replace(scan.graph, entities={name: boxes.get(name) for name in scan.graph.entities})
+        return to_arrays(graph, manifest, {*wanted_entities(scan, manifest)} - boxes.keys(), boxes)._asdict()
 
     def lead_in(self, scan: Scan) -> None:
         self.add(POINTS, partial(self.points, scan, scan.read_cloud))
@@ -114,7 +120,9 @@ class _Builder:
         elif stage in self.columns:
             stored = block_in(self.task.cache, POINTS, plan.name)
             anchors = self.columns[POINTS]["anchors_m"] if POINTS in self.columns else stored.table("anchors_m")
-            self.columns[stage]["pixels"] = [project_anchors(a, s.cameras[view]) for a, s in zip(anchors, plan.scans)]
+            self.columns[stage]["pixels"] = [
+                project_anchors(a, s.cameras.get(view)) for a, s in zip(anchors, plan.scans)
+            ]
 
 
 def _succession(task: BlockTask, stage: Stage) -> dict[str, str]:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from ..core.arrays import Array
 from ..core.graphs import Box, SceneGraph
-from ..core.manifest import is_staff
+from ..core.manifest import Manifest, is_staff
 from ..scoring.matching import Renaming
 
 PANEL = (640, 480)
@@ -19,8 +19,6 @@ FAINT = "#b9c0ca"
 RED = "#d62728"
 BLUE = "#1f6fb2"
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#7b52ab", "#8c564b", "#17a2b8", "#6b8e23")
-UNNAMED = "CloseTo"
-"""Four relations in five are this one, so it is drawn as a bare line."""
 
 
 @cache
@@ -71,9 +69,10 @@ def draw_cloud(points_m: Array, colours: Array) -> Image.Image:
     return _titled(Image.fromarray(canvas).resize(PANEL, Image.Resampling.NEAREST), title)
 
 
-def renamed(predicted: SceneGraph, renaming: Renaming) -> SceneGraph:
+def renamed(predicted: SceneGraph, renaming: Renaming, manifest: Manifest) -> SceneGraph:
     """The prediction under the true entities' names. One that stands for none of them gets a question mark."""
-    names = {name: renaming.get(name, f"{name}?") for name in predicted.entities}
+    mark = "" if manifest.rules.related_only else "?"  # Such labels do not say who else is there.
+    names = {name: renaming.get(name, name + mark) for name in predicted.entities}
     relations = tuple(r._replace(subject=names[r.subject], object=names[r.object]) for r in predicted.relations)
     return SceneGraph({names[name]: box for name, box in predicted.entities.items()}, relations)
 
@@ -88,9 +87,9 @@ def _arrow(draw: ImageDraw.ImageDraw, start: Array, end: Array, colour: str) -> 
 
 
 def draw_graph(
-    graph: SceneGraph, title: str, truth: SceneGraph | None = None, nodes: Sequence[str] = ()
+    graph: SceneGraph, title: str, quiet: str, truth: SceneGraph | None = None, nodes: Sequence[str] = ()
 ) -> Image.Image:
-    """Against a `truth`, whatever differs from it is red."""
+    """Against a `truth`, whatever differs from it is red. The `quiet` predicate is a bare line."""
     image = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")
     draw = ImageDraw.Draw(image)
     nodes = nodes or sorted(graph.entities)
@@ -99,11 +98,11 @@ def draw_graph(
     shown = graph.by_pair()
     true = (truth or graph).by_pair()
     labels = []
-    for pair in sorted(shown.keys() | true.keys(), key=lambda pair: (shown.get(pair) != UNNAMED, pair)):
+    for pair in sorted(shown.keys() | true.keys(), key=lambda pair: (shown.get(pair) != quiet, pair)):
         start = at[pair[0]]
         end = at[pair[1]]
         wrong = shown.get(pair) != true.get(pair)
-        if shown.get(pair) == UNNAMED and not wrong:
+        if shown.get(pair) == quiet and not wrong:
             draw.line([*start, *end], FAINT, 3)
         else:
             _arrow(draw, start, end, RED if wrong else BLUE)
@@ -114,13 +113,16 @@ def draw_graph(
         _tag(draw, (x, y), text, colour, "white", 26, "mm")
     for name, (x, y) in at.items():
         _tag(draw, (x, y), name, *(("white", INK) if name in graph.entities else (INK, "#e8ebef")), 26, "mm")
-    return _titled(image.reduce(2), title + f" (grey lines: {UNNAMED})" * (UNNAMED in shown.values()))
+    return _titled(image.reduce(2), title + f" (grey lines: {quiet})" * (quiet in shown.values()))
 
 
-def draw_comparison(predicted: SceneGraph, truth: SceneGraph) -> list[Image.Image]:
+def draw_comparison(predicted: SceneGraph, truth: SceneGraph, quiet: str) -> list[Image.Image]:
     """`predicted` must be `renamed`."""
     nodes = sorted({*predicted.entities, *truth.entities})
-    return [draw_graph(truth, "true", nodes=nodes), draw_graph(predicted, "predicted, errors in red", truth, nodes)]
+    return [
+        draw_graph(truth, "true", quiet, nodes=nodes),
+        draw_graph(predicted, "predicted, errors in red", quiet, truth, nodes),
+    ]
 
 
 def sheet(panels: Sequence[Image.Image], columns: int) -> Image.Image:

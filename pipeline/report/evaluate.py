@@ -1,13 +1,14 @@
 """Gathers the predictions and the truth of a run, or of any method's prediction file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..cache.reader import Cache
 from ..core.errors import InputError, command, short_list
 from ..core.graphs import Graphs, SceneGraph
-from ..core.manifest import Manifest, Split
+from ..core.manifest import Manifest, Split, class_of, load_manifest
+from ..core.takes import Take
 from ..predict.decoding import Decoding, graphs_of
 from ..predict.decoding_file import update_decoding
 from ..predict.dense import Origin, read_entities
@@ -16,7 +17,8 @@ from ..predict.runner import Runner
 from ..runs.saved import SavedModel
 from ..scoring.matching import Rule
 from ..scoring.official import read_official
-from ..sources.layouts.four_d_or.labels import require_labels
+from ..sources.label_files import Labels, begins_with_key
+from ..sources.truth import open_labels
 from .evaluation import Evaluation
 
 
@@ -71,8 +73,13 @@ def _with_boxes_of(boxed: SceneGraph, graph: SceneGraph) -> SceneGraph:
     return replace(graph, entities={name: boxed.entities.get(name) for name in graph.entities})
 
 
-def _in_predicted_splits(truth: Graphs, predicted: Graphs, manifest: Manifest) -> Graphs:
-    split_of = {take: manifest.split_of(take) for take in {scan.take for scan in (*predicted, *truth)}}
+def _in_predicted_splits(
+    truth: Graphs, predicted: Graphs, manifest: Manifest, files: Mapping[Path, set[Take]]
+) -> Graphs:
+    """A take that the manifest does not list goes with the others in its file."""
+    file_of = {take: file for file, takes in files.items() for take in takes}
+    takes = {scan.take for scan in (*predicted, *truth)}
+    split_of = {take: manifest.split_of(take) or file_of.get(take) for take in takes}
     splits = {split_of[scan.take] for scan in predicted}
     return {scan: graph for scan, graph in truth.items() if split_of[scan.take] in splits}
 
@@ -87,21 +94,53 @@ def _gaps(predicted: Graphs, truth: Graphs) -> Iterator[str]:
         yield f"{len(extra):,} predicted scans have no labels and are not scored ({short_list(extra, 3)})."
 
 
+def _of_dataset(graphs: Graphs, suffix: str, manifest: Manifest) -> Graphs:
+    suffixes = {take: manifest.rules.other_suffix(take) for take in {scan.take for scan in graphs}}
+    return {scan: graph for scan, graph in graphs.items() if suffixes[scan.take] == suffix}
+
+
+def _unknown_entities(predicted: Graphs, manifest: Manifest) -> Iterator[str]:
+    names = {name for graph in predicted.values() for name in graph.entities}
+    if unknown := sorted(name for name in names if class_of(name) not in manifest.classes):
+        yield f"{manifest.name} has no entity {short_list(map(repr, unknown))}, so those relations cannot be right."
+
+
+def _by_dataset(whole: Evaluation) -> Evaluation:
+    """Files may mix in other datasets' records. Each dataset that has predictions is scored by itself."""
+    manifest = whole.manifest
+    warnings = list(whole.warnings)
+    parts = {}
+    for suffix in "", *manifest.rules.other_suffixes:
+        predicted, truth = (_of_dataset(graphs, suffix, manifest) for graphs in (whole.predicted, whole.truth))
+        if predicted.keys() & truth.keys():
+            parts[suffix] = replace(whole, predicted=predicted, truth=truth)
+        warnings += _gaps(predicted, truth if suffix in parts else {})
+    first = next(iter(parts))
+    if first:
+        warnings.append(f"Not {manifest.name}: these are {manifest.rules.other_suffixes[first]}.")
+    return replace(parts.pop(first), warnings=warnings, apart=parts)
+
+
 def evaluate_file(
-    predictions: Path, labels: Path | None, manifest: Manifest, rule: Rule | None = None, cache: Cache | None = None
+    predictions: Path, labels: Path | None, named: Path | None, rule: Rule | None = None, cache: Cache | None = None
 ) -> Evaluation:
-    """The truth is in `labels`, or else in the cache, which also has the true boxes."""
-    manifest = cache.manifest if cache else manifest
+    """The truth is in `labels`, or else in the cache, which also has the true boxes. `named` is a manifest."""
+    if any(begins_with_key(predictions, key) for key in ("scans", "take_name")):
+        raise InputError(f"{predictions} is a label file. Are --predictions and --labels swapped?")
+    manifest = cache.manifest if cache else load_manifest(named)
+    read = Labels()
+    if labels:
+        read, manifest = open_labels(labels, manifest if cache or named else None)
+        manifest = manifest.model_copy(update={"simulated": manifest.simulated or read.simulated})
     predicted, origin, warnings = _with_boxes(read_official(predictions, manifest), predictions.with_suffix(".h5"))
     truth = cache.graphs(None, origin.view if origin else None) if cache else {}
     if labels:
-        read = require_labels(labels, manifest)
-        manifest = manifest.model_copy(update={"simulated": manifest.simulated or read.simulated})
         truth = {scan: _with_boxes_of(truth.get(scan, graph), graph) for scan, graph in read.graphs.items()}
     if not predicted.keys() & truth.keys():
         ours, theirs = (sorted({scan.take for scan in side}) for side in (predicted, truth))
         raise InputError(f"{predictions} has no labelled scan: its takes are {ours}, and the labels' are {theirs}.")
     if labels is None or labels.is_dir():  # These hold every split, and only those that were predicted are meant.
-        truth = _in_predicted_splits(truth, predicted, manifest)
-    warnings += _gaps(predicted, truth)
-    return Evaluation(str(predictions), predicted, truth, manifest, rule or "best", origin, cache, warnings=warnings)
+        truth = _in_predicted_splits(truth, predicted, manifest, read.files)
+    warnings += _unknown_entities(predicted, manifest)
+    whole = Evaluation(str(predictions), predicted, truth, manifest, rule or "best", origin, cache, warnings=warnings)
+    return _by_dataset(whole)

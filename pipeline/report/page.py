@@ -37,6 +37,7 @@ Spans = list[tuple[float, float]]
 class Chart(NamedTuple):
     take: Take
     length_s: float
+    unit: str
     rows: list[tuple[str, Spans, Spans]]
     """For each predicate, the seconds from and to which it is true, and those in which it is predicted."""
 
@@ -47,12 +48,12 @@ def _chart(scores: Scores, take: Take) -> Chart:
     timeline = scores.timeline
 
     def spans(holds: Array) -> Spans:
-        sequences = timeline.unbroken_sequences([scans[index] for index in np.flatnonzero(holds)])
+        sequences = timeline.events([scans[index] for index in np.flatnonzero(holds)])
         return [(timeline.start_s(own[0]), timeline.end_s(own[-1])) for own in sequences]
 
     true, predicted = (map(spans, confusion.sum(axis=axis).T) for axis in (2, 1))
     rows = zip(scores.predicates, true, predicted)
-    return Chart(take, timeline.end_s(scans[-1]), list(rows))
+    return Chart(take, timeline.end_s(scans[-1]), "rows" if timeline.counts_rows(take) else "s", list(rows))
 
 
 def _curves(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
@@ -88,8 +89,8 @@ def _worst_scans(evaluation: Evaluation) -> Iterator[tuple[str, int, str]]:
     ranked = sorted((count, scan) for count, scan in zip(errors.tolist(), scores.scans) if count)
     by_period = {period_of(scan, scores.timeline): (count, scan) for count, scan in ranked}
     for count, scan in sorted(by_period.values(), reverse=True)[:WORST_SCANS]:
-        predicted = renamed(evaluation.predicted.get(scan, EMPTY), scores.renamings[scan])
-        panels = draw_comparison(predicted, evaluation.truth[scan])
+        predicted = renamed(evaluation.predicted.get(scan, EMPTY), scores.renamings[scan], evaluation.manifest)
+        panels = draw_comparison(predicted, evaluation.truth[scan], evaluation.manifest.quiet)
         if cache and evaluation.origin and cache.holds(scan):
             frame = cache.frame(scan, evaluation.origin.view)
             panels.insert(0, draw_view(frame, predicted.entities, None, "predicted boxes"))
@@ -104,8 +105,8 @@ def write_report(evaluation: Evaluation, out: Path) -> str:
     cautions = evaluation.cautions()
     facts = evaluation.facts()
     by_take = {take: scores.table(take) for take in evaluation.takes}
-    published_file = evaluation.published_scores()
-    published = pd.read_csv(published_file, index_col=0) if published_file else pd.DataFrame()
+    published = evaluation.published()
+    apart = {f"per_predicate{suffix}.csv": other.table for suffix, other in evaluation.apart.items()}
     page = render(
         "report.html.jinja",
         evaluation=evaluation,
@@ -113,15 +114,18 @@ def write_report(evaluation: Evaluation, out: Path) -> str:
         facts=facts,
         rows=evaluation.table.astype(object).where(evaluation.table.notna(), None).to_dict("records"),
         by_take={take: table.f1.tolist() for take, table in by_take.items()},
-        published={method: column.dropna().to_dict() for method, column in published.items()},
+        published={method: column.dropna().to_dict() for method, column in published.table.items()}
+        if published
+        else {},
         confusion=scores.confusion.sum(axis=0).tolist(),
         timelines=[_chart(scores, take) for take in evaluation.takes],
         curves=list(_curves(evaluation)),
         recall=detector_recall(evaluation),
         worst=list(_worst_scans(evaluation)),
     )
-    with publishing(out, "report", [TABLE, BY_TAKE, INPUTS, PAGE]) as draft:
-        write_csv(draft / TABLE, evaluation.table)
+    with publishing(out, "report", [TABLE, *apart, BY_TAKE, INPUTS, PAGE]) as draft:
+        for name, table in ({TABLE: evaluation.table} | apart).items():
+            write_csv(draft / name, table)
         write_csv(draft / BY_TAKE, pd.concat(by_take, names=["take", None]).reset_index("take"))
         write_json(draft / INPUTS, evaluation.inputs())
         write_text(draft / PAGE, page)

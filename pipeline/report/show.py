@@ -29,7 +29,7 @@ def describe_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -
     """The true graph, and a model's under "predicted". Boxes are in the first view's source pixels."""
     view = _views(cache, model)[0]
     truth = cache.graph(scan, view)
-    size = cache.index.source_px[scan.take][view] * 2
+    size = cache.photo_px(scan, view) * 2
 
     def plain(graph: SceneGraph) -> dict[str, Any]:
         boxes = {name: box and np.multiply(box, size).round(2).tolist() for name, box in graph.entities.items()}
@@ -39,7 +39,7 @@ def describe_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -
     if cache.index.has_points:
         cache.require([POINTS])
         points_m = cache.cloud(scan).points_m
-        found["bounds_m"] = [points_m.min(0).tolist(), points_m.max(0).tolist()]
+        found["bounds_m"] = [points_m.min(0).tolist(), points_m.max(0).tolist()] if len(points_m) else None
     return found | ({"predicted": plain(predict_one(model, cache, scan))} if model else {})
 
 
@@ -48,8 +48,9 @@ def _true_panels(cache: Cache, scan: ScanId, views: tuple[int, ...]) -> Iterator
     for view in views:
         pixels = cache.read(Stage(Kind.PROJECTIONS, view), "pixels", scan) if cache.index.has_points else None
         yield draw_view(cache.frame(scan, view), cache.graph(scan, view).entities, pixels, f"{title}, view {view}")
-    if cache.index.has_points:
-        yield draw_cloud(*cache.cloud(scan))
+    cloud = cache.cloud(scan) if cache.index.has_points else None
+    if cloud and len(cloud.points_m):
+        yield draw_cloud(*cloud)
 
 
 def draw_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -> Image.Image:
@@ -57,14 +58,17 @@ def draw_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -> Im
     cache.require(cache.index.input_stages(views))
     panels = list(_true_panels(cache, scan, views))
     truth = cache.graph(scan, views[0])
+    quiet = cache.manifest.quiet
     if model is None:
-        return sheet([*panels, draw_graph(truth, "true" if truth.entities else "no labels")], 2)
+        return sheet([*panels, draw_graph(truth, "true" if truth.entities else "no labels", quiet)], 2)
     predicted = predict_one(model, cache, scan)
     if truth.entities:
-        predicted = renamed(predicted, score({scan: predicted}, {scan: truth}, cache.manifest).renamings[scan])
-        graphs = draw_comparison(predicted, truth)
+        predicted = renamed(
+            predicted, score({scan: predicted}, {scan: truth}, cache.manifest).renamings[scan], cache.manifest
+        )
+        graphs = draw_comparison(predicted, truth, quiet)
     else:
-        graphs = [draw_graph(predicted, "predicted")]
+        graphs = [draw_graph(predicted, "predicted", quiet)]
     found = draw_view(cache.frame(scan, views[0]), predicted.entities, None, "predicted boxes")
     return sheet([*panels, found, *graphs], 3)
 

@@ -129,5 +129,6 @@ def open_cache(model: SavedModel, path: Path | None = None) -> Cache:
         cause = "; ".join(changed) or "another vocabulary"
         raise InputError(f"The cache {path} was not prepared as {model.folder} was trained ({cause}).")
     require_rate(model, cache.manifest, path)
+    cache.require_window(model.config.model.window)
     require_clouds(model.config, cache.index.has_points, path)
     return cache

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, permutations
+from itertools import pairwise, permutations, starmap
 from operator import attrgetter
 from typing import NamedTuple, get_args
 
@@ -25,6 +25,7 @@ PERIOD_S = 30
 RESAMPLES = 2000
 MIN_EVENTS, MIN_PERIODS = 5, 10
 """With fewer, resampling misses most of the uncertainty: two events can well score the same."""
+OFFICIAL = "macro_official"
 EMPTY = SceneGraph({}, ())
 
 
@@ -52,8 +53,11 @@ class Scores:
     """[scan, true, predicted], as the `Marker` lays it out."""
     unscored: int
     """Predicted relations that the rule passes over."""
+    about_others: Array
+    """[scan, label]: those of them that are about an entity which is not among the true ones."""
     renamings: dict[ScanId, Renaming]
     timeline: Timeline
+    related_only: bool
 
     @property
     def labels(self) -> list[str]:
@@ -68,8 +72,20 @@ class Scores:
         return f"macro_{len(self.labels)}"
 
     @property
+    def mean_names(self) -> list[str]:
+        return [self.macro_name, self.macro_with_none_name, *[OFFICIAL] * self.related_only]
+
+    @property
+    def headline_name(self) -> str:
+        return OFFICIAL if self.related_only else self.macro_name
+
+    def headline(self, measure: ByLabel) -> Array:
+        """The mean that results on this dataset are given in."""
+        return measure.macro_official if self.related_only else measure.macro
+
+    @property
     def macro_f1(self) -> float:
-        return float(self.f1().macro)
+        return float(self.headline(self.f1()))
 
     def span(self, take: Take | None) -> slice:
         """A take's place among the scans."""
@@ -83,6 +99,11 @@ class Scores:
 
     def f1(self, take: Take | None = None) -> ByLabel:
         return self.tally(take).f1()
+
+    def strict_f1(self, take: Take | None = None) -> ByLabel:
+        """With the relations `about_others` as false positives."""
+        tally = self.tally(take)
+        return tally._replace(predicted=tally.predicted + self.about_others[self.span(take)].sum(axis=0)).f1()
 
     @cached_property
     def _periods(self) -> Array:
@@ -99,7 +120,7 @@ class Scores:
         events = self.events()
         periods = np.array([len(set(self._periods[column])) for column in self._holds().T])
         overall = np.array(self._periods.max() + 1 >= MIN_PERIODS and events.sum() >= MIN_PERIODS)
-        return ByLabel((events >= MIN_EVENTS) & (periods >= MIN_EVENTS), overall, overall, overall)
+        return ByLabel((events >= MIN_EVENTS) & (periods >= MIN_EVENTS), overall, overall, overall, overall)
 
     def resampled_f1(self) -> ByLabel:
         """For each resample of the periods. The draws depend on the scans alone, so two methods are paired."""
@@ -115,8 +136,7 @@ class Scores:
     def events(self, take: Take | None = None) -> Array:
         """For each predicate, the unbroken sequences of labelled scans in which it is true of some pair."""
         holds = self._holds(take)
-        stretches = map(self.timeline.stretch, self.scans[self.span(take)])
-        follows = np.array([False, *(before == stretch for before, stretch in pairwise(stretches))])
+        follows = np.array([False, *starmap(self.timeline.is_near, pairwise(self.scans[self.span(take)]))])
         goes_on = np.roll(holds, 1, axis=0) & follows[:, None]
         return np.asarray((holds & ~goes_on).sum(axis=0))
 
@@ -124,7 +144,7 @@ class Scores:
         """Pooled, with intervals; or for one take, without."""
         tally = self.tally(take)
         columns = {
-            "predicate": [*self.labels, self.macro_name, self.macro_with_none_name],
+            "predicate": [*self.labels, self.macro_name, self.macro_with_none_name, OFFICIAL],
             "precision": tally.precision().column(),
             "recall": tally.recall().column(),
             "f1": tally.f1().column(),
@@ -133,12 +153,17 @@ class Scores:
         if take is None:
             interval = Interval.of(self.resampled_f1().column())
             columns["f1_low"], columns["f1_high"] = np.where(self.has_interval().column(), interval, np.nan)
-        return pd.DataFrame(columns | {"events": pd.array([*self.events(take), None, None, None], "Int64")})
+        table = pd.DataFrame(columns | {"events": pd.array([*self.events(take), None, None, None, None], "Int64")})
+        if self.related_only:
+            return table.assign(f1_strict=self.strict_f1(take).column())
+        return table.head(len(self.labels) + len(self.mean_names))
 
 
-def _checked_rule(rule: Rule | None, predicted: Graphs, truth: Graphs) -> Rule:
+def _checked_rule(rule: Rule | None, predicted: Graphs, truth: Graphs, manifest: Manifest) -> Rule:
     if rule not in (None, *get_args(Rule)):
         raise InputError(f"There is no matching rule {rule!r}. {suggestion(str(rule), get_args(Rule))}")
+    if not manifest.staff:
+        return "names"
     boxed = can_match_boxes(predicted, truth)
     if rule == "boxes" and not boxed:
         raise InputError(
@@ -152,24 +177,28 @@ def score(
     predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | None = None, timeline: Timeline = EVEN
 ) -> Scores:
     """Scores every scan of `truth`. One that `predicted` lacks counts as a graph without relations."""
-    marker = Marker(manifest, _checked_rule(rule, predicted, truth))
+    marker = Marker(manifest, _checked_rule(rule, predicted, truth, manifest))
     scans = sorted(truth)
     confusion = np.zeros((len(scans), *marker.shape), np.int32)
+    about_others = np.zeros((len(scans), len(marker.labels)), np.int32)
     unscored = 0
     renamings = {}
-    for scan, counts in zip(scans, confusion):
+    for scan, counts, others in zip(scans, confusion, about_others):
         true = truth[scan]
         guess = predicted.get(scan, EMPTY)
         renamings[scan] = match(guess, true, marker.rule, manifest.patient)
         marks = marker.mark([(subject, target) for subject, _, target in guess.relations], true, renamings[scan])
-        columns = [marker.numbers[relation.predicate] for relation in guess.relations] + [marker.none] * len(
-            marks.missed
-        )
+        columns = [marker.numbers[relation.predicate] for relation in guess.relations]
+        columns += [marker.none] * len(marks.missed)
         counts[:] = marker.confusion(np.array(marks.rows + marks.missed, int), np.array(columns, int))
         pairs = len(true.entities) * (len(true.entities) - 1)
         counts[marker.none, marker.none] = pairs - counts[: marker.surplus].sum()
-        unscored += marks.rows.count(UNSCORED)
-    return Scores(marker.rule, list(manifest.predicates), scans, confusion, unscored, renamings, timeline)
+        for relation, row, column in zip(guess.relations, marks.rows, columns):
+            if row == UNSCORED:
+                unscored += 1
+                others[column] += relation.subject != relation.object
+    predicates, related_only = list(manifest.predicates), manifest.rules.related_only
+    return Scores(marker.rule, predicates, scans, confusion, unscored, about_others, renamings, timeline, related_only)
 
 
 def most_frequent(training: Graphs, truth: Graphs) -> Graphs:

@@ -7,15 +7,16 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from ..core.arrays import Cloud
+from ..core.arrays import Array, Cloud
 from ..core.errors import InputError
 from ..core.files import write_json, write_text
 from ..core.manifest import SPLITS, STAFF, manifest_path
 from ..core.takes import ScanId
 from ..sources.dataset import MANIFEST_FILE
+from ..sources.label_files import LABEL_FILES
 from ..sources.layouts.four_d_or import download
 from ..sources.layouts.four_d_or.calibration import calibration_record
-from ..sources.layouts.four_d_or.labels import LABEL_FILES, label_record
+from ..sources.layouts.four_d_or.labels import label_record
 from ..sources.layouts.four_d_or.poses import pose_record
 from .filming import ScriptedTake, cameras_of, film
 from .open3d_loader import load_open3d
@@ -27,6 +28,14 @@ def write_cloud(path: Path, cloud: Cloud, units_per_metre: float) -> None:
     points.point.colors = np.ascontiguousarray(cloud.colours)
     if not open3d.t.io.write_point_cloud(str(path), points, compressed=True):
         raise InputError(f"Open3D could not write {path}. Is the disk full?")
+
+
+def write_photo(path: Path, rgb: Array) -> None:
+    path.write_bytes(simplejpeg.encode_jpeg(rgb, 90, colorsubsampling="420"))
+
+
+def write_depth(path: Path, depth_mm: Array) -> None:
+    Image.fromarray(depth_mm).save(path, compression="tiff_lzw")
 
 
 def is_whole(root: Path, take: ScriptedTake) -> bool:
@@ -56,12 +65,9 @@ def write_take(root: Path, take: ScriptedTake) -> None:
         row = {"pcd": f"{index:06d}"}
         for view, counter in filmed.counters.items():
             row |= {f"color_{view}": f"{counter:06d}", f"depth_{view}": f"{counter:06d}"}
-            jpeg = simplejpeg.encode_jpeg(filmed.photos[view], 90, colorsubsampling="420")
-            file(download.PHOTO, view, counter).write_bytes(jpeg)
+            write_photo(file(download.PHOTO, view, counter), filmed.photos[view])
             if take.filming.depth:
-                Image.fromarray(filmed.depths_mm[view]).save(
-                    file(download.DEPTH, view, counter), compression="tiff_lzw"
-                )
+                write_depth(file(download.DEPTH, view, counter), filmed.depths_mm[view])
         if not take.filming.depth:
             cloud, instances = filmed.shot.cloud(take.manifest.rig)
             write_cloud(file(download.CLOUD, index), cloud, take.manifest.units_per_metre)

@@ -83,6 +83,9 @@ class Shot:
         grain = np.frombuffer(self.rng.bytes(colours.size), np.uint8).reshape(colours.shape) & 7
         return np.asarray(colours + grain - 4)
 
+    def instances(self, camera: Camera) -> Array:
+        return self.seen.look(camera)[2].reshape(camera.size_px[::-1])
+
     def depth_mm(self, camera: Camera) -> Array:
         return (1000 * self.sensed.look(camera)[1]).round().astype(np.uint16).reshape(camera.size_px[::-1])
 

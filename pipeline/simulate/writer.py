@@ -13,7 +13,7 @@ import numpy as np
 from ..core.cluster import run_tasks
 from ..core.errors import InputError
 from ..core.files import PARTIAL, digest, write_text
-from ..core.manifest import Manifest, load_manifest
+from ..core.manifest import Manifest, instance_of, load_manifest
 from ..core.writing import lock_folder
 from ..sources.dataset import SIMULATED_FILE
 from ..sources.layouts.four_d_or.labels import require_labels
@@ -21,11 +21,11 @@ from . import as_four_d_or
 from .filming import Filming, ScriptedTake
 from .script import Cue, write_script
 
-WRITERS = {"4d-or": "as_four_d_or", "plain": "as_plain"}
+WRITERS = {"4d-or": "as_four_d_or", "mm-or": "as_mm_or", "plain": "as_plain"}
 
 
 def _writer(layout: str) -> ModuleType:
-    """Each needs libraries that the other does not, and every worker would wait for them."""
+    """Each needs libraries that the others do not, and every worker would wait for them."""
     return import_module(f".{WRITERS[layout]}", __package__)
 
 
@@ -56,10 +56,22 @@ def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
     return takes
 
 
+def _room_of(manifest: Manifest) -> list[object]:
+    instances = [instance_of(name, manifest) for name in manifest.slot_names()]
+    return [
+        manifest.vocabulary,
+        instances,
+        manifest.patient,
+        manifest.rig,
+        manifest.units_per_metre,
+        manifest.interval_s,
+    ]
+
+
 def _manifest(path: Path | None) -> Manifest:
     manifest = load_manifest(path)
     own = load_manifest()
-    if manifest.vocabulary != own.vocabulary or manifest.model_copy(update={"splits": own.splits}) != own:
+    if _room_of(manifest) != _room_of(own):
         raise InputError(f"{path}: the simulated room has 4D-OR's entities, predicates and rig. Change only [splits].")
     if named := [take for split in manifest.splits.values() for take in split if not isinstance(take, int)]:
         raise InputError(f"{path}: the takes of the 4D-OR layout have numbers, so none can be called {named[0]!r}.")
@@ -70,7 +82,8 @@ def _notice(takes: Sequence[ScriptedTake], has_own_splits: bool, layout: str) ->
     """It tells one simulation from another."""
     made_from: list[object] = [{take.number: as_four_d_or.label_records(take) for take in takes}]
     made_from += [takes[0].manifest.splits] * has_own_splits + [layout] * (layout != "4d-or")
-    return f"Simulated by tritemp. These are not 4D-OR recordings.\n{takes[0].filming} {digest(*made_from)}\n"
+    dataset = "MM-OR" if layout == "mm-or" else "4D-OR"
+    return f"Simulated by tritemp. These are not {dataset} recordings.\n{takes[0].filming} {digest(*made_from)}\n"
 
 
 def simulate(
@@ -87,6 +100,8 @@ def simulate(
     `scans` seconds. Returns the number of scans."""
     manifest = _manifest(manifest_file)
     filming = filming or Filming()
+    if hasattr(_writer(layout), "check_options"):
+        _writer(layout).check_options(filming, manifest_file)
     listed_takes = {take for split in manifest.splits.values() for take in split if isinstance(take, int)}
     acted = _acted(labels, manifest) if labels else {}
     if unknown := {*takes, *acted} - listed_takes:

@@ -1,16 +1,21 @@
 """Finds the recordings under a user's folder, whatever their layout."""
 
+import os
 import pkgutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..core.config import PrepareSettings
 from ..core.errors import InputError, Problems, short_list
 from ..core.manifest import SPLITS, Manifest, load_manifest
+from ..core.rules import Rules
 from ..core.takes import take_named
 from ..core.timing import Timeline
 from . import layouts
@@ -26,24 +31,31 @@ class Dataset:
     root: Path
     """The folder that holds the takes."""
     named_folder: Path
-    """The one that the user named: `root` or its parent."""
+    """The one that the user named: `root`, or one a little above it."""
     layout: ModuleType
     manifest: Manifest
     takes: Takes
     manifest_file: Path | None = None
     label_files: tuple[Path, ...] = ()
 
-    @property
+    @cached_property
     def has_clouds(self) -> bool:
-        return any(scan.cloud for scan in self.scans())
+        """Also if they would, but for scans that lack some sensors."""
+        return any(scan.cloud or (scan.reduced and self.manifest.room.use_depth) for scan in self.scans())
 
     def room_settings(self) -> dict[str, Any]:
         """Those that follow from the recordings, by dotted name."""
         return self.layout.room_settings(self) if self.takes and hasattr(self.layout, "room_settings") else {}
 
     def timeline(self) -> Timeline:
-        times_s = {take: [scan.time_s for scan in scans] for take, scans in self.takes.items()}
-        return Timeline(self.manifest.interval_s, times_s)
+        times_s, ids, cuts = {}, {}, {}
+        for take, scans in self.takes.items():
+            times_s[take] = [scan.time_s for scan in scans]
+            if any(scan.id != (take, place, 0) for place, scan in enumerate(scans)):
+                ids[take] = [scan.id for scan in scans]
+            steps = enumerate(pairwise(scans), start=1)
+            cuts[take] = {place for place, (before, scan) in steps if before.reduced != scan.reduced}
+        return Timeline(self.manifest.interval_s, times_s, ids, cuts, self.manifest.rules.holds_s)
 
     def describe(self) -> list[str]:
         """Where the labels and the splits come from."""
@@ -57,20 +69,35 @@ class Dataset:
     def scans(self) -> Iterator[Scan]:
         return (scan for scans in self.takes.values() for scan in scans)
 
+    def numbered(self) -> Takes:
+        """Without the scans that only fill windows."""
+        return {take: [scan for scan in scans if not scan.id.offset] for take, scans in self.takes.items()}
+
 
 def _folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
 
 
+def all_layouts() -> list[ModuleType]:
+    return [import_module(f"{layouts.__name__}.{module.name}") for module in pkgutil.iter_modules(layouts.__path__)]
+
+
+def _searches(data: Path) -> Iterator[tuple[bool, list[Path]]]:
+    """In turn: whether the layouts of last resort are tried, and on which folders."""
+    children = _folders(data)
+    yield from product((False, True), ([data], children))
+    yield False, [folder for child in children if os.access(child, os.R_OK) for folder in _folders(child)]
+
+
 def locate_recordings(data: Path) -> tuple[Path, ModuleType]:
-    """The folder that holds the takes, which archives often put one level down, and the module that reads it."""
+    """The folder that holds the takes, which archives often put a level or two down, and the module that reads it."""
     if not data.is_dir():
         raise InputError(
             f"There is no folder {data}. Name the recordings with --data (DATA= for make), "
             "or write a simulated one with `tritemp simulate DIR`."
         )
-    readers = [import_module(f"{layouts.__name__}.{module.name}") for module in pkgutil.iter_modules(layouts.__path__)]
-    for is_last_resort, level in product((False, True), ([data], _folders(data))):
+    readers = all_layouts()
+    for is_last_resort, level in _searches(data):
         tried = [reader for reader in readers if getattr(reader, "IS_LAST_RESORT", False) == is_last_resort]
         found = [(folder, reader) for folder in level for reader in tried if reader.recognise(folder)]
         if len(found) > 1:
@@ -90,31 +117,37 @@ def _under_proper_names(takes: Takes, root: Path) -> Takes:
             raise InputError(f"{root}: {error}.") from None
         if take in proper:
             raise InputError(f"{root} holds two takes that are both number {take}. Rename one.")
-        proper[take] = scans if isinstance(name, int) else [replace(s, id=s.id._replace(take=take)) for s in scans]
+        proper[take] = scans if type(name) is type(take) else [replace(s, id=s.id._replace(take=take)) for s in scans]
     return dict(sorted(proper.items()))
 
 
 def _for_other_recordings(manifest: Manifest) -> Manifest:
     room = manifest.room.model_copy(update={"views": (), "take_offsets_s": {}})
-    return manifest.model_copy(update={"simulated": False, "room": room})
+    return manifest.model_copy(update={"simulated": False, "room": room, "rules": Rules()})
 
 
 def open_dataset(
-    data: Path, problems: Problems, manifest_file: Path | None = None, default: Manifest | None = None
+    data: Path,
+    problems: Problems,
+    manifest_file: Path | None = None,
+    default: Manifest | None = None,
+    past_scans: int = PrepareSettings().past_scans,
 ) -> Dataset:
-    """The takes under `data`, with the manifest given, else the one beside them, else `default` or the built-in one."""
+    """The manifest is the one given, else the one beside the takes, the layout's own, `default` or 4D-OR's."""
     data = data.absolute()
     root, layout = locate_recordings(data)
     file = manifest_file or Folder(root).find(MANIFEST_FILE) or Folder(data).find(MANIFEST_FILE)
-    manifest = load_manifest(file) if file or default is None else _for_other_recordings(default)
+    named = file or getattr(layout, "MANIFEST", None)
+    manifest = load_manifest(named) if named or default is None else _for_other_recordings(default)
     manifest = manifest.model_copy(update={"simulated": manifest.simulated or (root / SIMULATED_FILE).exists()})
-    takes = _under_proper_names(layout.read(root, manifest, problems), root)
+    options = {"past_scans": past_scans} if getattr(layout, "IS_SPARSE", False) else {}
+    takes = _under_proper_names(layout.read(root, manifest, problems, **options), root)
     return Dataset(root, data, layout, manifest, takes, file)
 
 
 def _check_labels(dataset: Dataset, problems: Problems, required: bool) -> None:
     bare = []
-    for take, scans in dataset.takes.items():
+    for take, scans in dataset.numbered().items():
         split = dataset.manifest.split_of(take)
         unlabelled = [scan.id for scan in scans if not scan.graph]
         if split is None:
@@ -145,14 +178,16 @@ def with_labels(dataset: Dataset, named: Path | None, problems: Problems, requir
 
 
 def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> None:
-    """Every scan needs these photos. If any has a cloud, all need one, and the calibration that places it."""
-    has_clouds = dataset.has_clouds
+    """Each scan that is not `reduced` needs these photos, and if any has a cloud, one too and its calibration."""
     file = getattr(dataset.layout, "CALIBRATION_FILE", None)
-    for take, scans in dataset.takes.items():
-        if has_clouds and (cloudless := [scan.id for scan in scans if not scan.cloud]):
+    for take, listed in dataset.numbered().items():
+        for lack, count in Counter(scan.reduced for scan in listed if scan.reduced).items():
+            problems.warnings.append(f"In take {take}, {count:,} of {len(listed):,} scans have {lack}.")
+        scans = [scan for scan in listed if not scan.reduced]
+        if dataset.has_clouds and (cloudless := [scan.id for scan in scans if not scan.cloud]):
             problems.errors.append(f"Other scans have a cloud, but not {short_list(cloudless)}.")
-        for view in views:
-            if has_clouds and view not in scans[0].cameras:
+        for view in views if scans else ():
+            if dataset.has_clouds and view not in scans[0].cameras:
                 hint = f" ({file.format(view)})" if file else ""
                 problems.errors.append(f"Take {take} has no usable calibration for camera {view}{hint}.")
             if unseen := [scan.id for scan in scans if view not in scan.photos]:

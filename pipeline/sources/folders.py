@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 
-SUFFIXES = {"jpg": ("jpg", "jpeg", "png"), "tiff": ("tiff", "tif")}
+SUFFIXES = {"jpg": ("jpg", "jpeg", "png"), "png": ("png",), "tiff": ("tiff", "tif")}
 
 
 class Folder:
@@ -14,12 +14,15 @@ class Folder:
         self.path = path
         self._names: dict[str, list[str]] = {}
         self._children: dict[str, Folder] = {}
-        for entry in sorted(path.iterdir()) if path.is_dir() else ():
-            self._names.setdefault(entry.name.lower(), []).append(entry.name)
+        for name in sorted(entry.name for entry in path.iterdir()) if path.is_dir() else ():
+            self._names.setdefault(name.lower(), []).append(name)
 
     def names(self) -> list[str]:
         """In lower case, without hidden files."""
         return [name for name in self._names if not name.startswith(".")]
+
+    def has(self, name: str) -> bool:
+        return name.lower() in self._names
 
     def find(self, relative: str) -> Path | None:
         name, _, rest = relative.partition("/")

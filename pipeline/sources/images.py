@@ -116,6 +116,19 @@ def read_photo(path: Path, camera: Camera | None, at_least: tuple[int, int] = (0
         return photo_from_bytes(path.read_bytes(), camera, at_least)
 
 
+def inspect_mask(path: Path) -> None:
+    with reading(path, "mask"), _open(path, None, ["PNG"]), path.open("rb") as file:
+        file.seek(-12, os.SEEK_END)
+        if b"IEND" not in file.read():
+            read_mask(path)
+
+
+def read_mask(path: Path) -> Array:
+    """uint8 [H, W]. Colours are read as grey."""
+    with reading(path, "mask"), _open(path, None, ["PNG"]) as image:
+        return np.asarray(image.convert("L"))
+
+
 def inspect_depth(path: Path, camera: Camera) -> None:
     with reading(path, "depth map"), _open(path, camera, DEPTH_FORMATS) as image:
         if not image.mode.startswith("I;16"):

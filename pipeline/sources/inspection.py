@@ -6,6 +6,7 @@ from functools import partial
 
 from ..core.errors import Problems
 from ..core.progress import progress_bar
+from .images import inspect_mask
 from .photos import inspect_source
 from .recording import Scan
 
@@ -34,6 +35,9 @@ def _inspect(scan: Scan, views: Sequence[int]) -> list[str]:
     for view in usable_views(scan, views):
         with problems.collect():
             inspect_source(scan.photos[view], scan.cameras.get(view))
+        if view in scan.masks:
+            with problems.collect():
+                inspect_mask(scan.masks[view].path)
     with problems.collect():
         points = scan.cloud.inspect() if scan.cloud else None
     inspect_annotations(scan, points, problems)

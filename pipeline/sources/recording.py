@@ -10,8 +10,11 @@ from ..core.cameras import Camera
 from ..core.graphs import Box, SceneGraph
 from ..core.takes import ScanId, Take
 from .clouds import CloudFile, DepthMaps
+from .masks import MaskFile
 from .photos import PhotoSource, inspect_source, read_source
 from .video import VideoFrame
+
+BLANK_PX = (640, 480)
 
 
 class Poses(Protocol):
@@ -61,16 +64,22 @@ class Scan:
     cloud: CloudFile | DepthMaps | None = None
     graph: SceneGraph | None = None
     drawn_boxes: Mapping[int, Mapping[str, Box | None]] = field(default_factory=dict)
-    """By view and entity. None is out of view. An entity that is not listed gets its box from the next two."""
+    """By view and entity. None is out of view. An entity that is not listed gets its box from the next three."""
     poses: Poses | None = None
+    masks: Mapping[int, MaskFile] = field(default_factory=dict)
+    """By view."""
     instances: InstanceLabels | None = None
+    reduced: str = ""
+    """What it has in place of the usual sensors, in words. A view that it lacks is blank, and its cloud is empty."""
 
     def read_photo(self, view: int, at_least: tuple[int, int] = (0, 0)) -> Array:
         return read_source(self.photos[view], self.cameras.get(view), at_least)
 
     def photo_px(self, view: int) -> tuple[int, int]:
         """Width and height, as calibrated if the camera is."""
-        return self.cameras[view].size_px if view in self.cameras else inspect_source(self.photos[view], None)
+        if view in self.cameras:
+            return self.cameras[view].size_px
+        return inspect_source(self.photos[view], None) if view in self.photos else BLANK_PX
 
     def cloud_files(self) -> list[PhotoSource]:
         return self.cloud.files() if self.cloud else []
@@ -83,4 +92,4 @@ class Scan:
 
 
 Takes = dict[Take, list[Scan]]
-"""Each take's scans, from scan 0."""
+"""Each take's scans, in order."""

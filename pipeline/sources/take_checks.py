@@ -91,7 +91,7 @@ def _findings(scan: Scan, views: Sequence[int], manifest: Manifest) -> list[Find
     about_units = "Is the manifest's units_per_metre the right unit?"
     if isinstance(scan.cloud, DepthMaps):
         about_units = "Is the depth in millimetres, and the calibration in metres?"
-        if manifest.room != Room():
+        if manifest.room != Room() and not manifest.built_in:
             about_units = "Are the manifest's units_per_metre and room.depth_step_m right?"
     try:
         cloud = thinned(scan.cloud.read())
@@ -124,7 +124,7 @@ def check_geometry(
         return
     if "labels" not in skipped:
         _check_head_counts(scans, problems)
-    chosen = spread_sample(scans)
+    chosen = spread_sample([scan for scan in scans if scan.cloud] or scans)
     by_topic: dict[tuple[str, str], list[Finding]] = {}
     for finding in _sampled_findings(chosen, views, manifest):
         if finding.test not in skipped:

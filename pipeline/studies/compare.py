@@ -13,7 +13,7 @@ from ..cache.reader import Cache
 from ..core.choices import Changes
 from ..core.errors import InputError, short_list
 from ..core.files import digest, write_json, write_text
-from ..core.manifest import Split, load_manifest
+from ..core.manifest import Split
 from ..core.tables import terminal_text, write_csv
 from ..core.writing import publishing
 from ..predict.decoding import Decoding
@@ -23,7 +23,7 @@ from ..report.templating import render
 from ..runs.saved import SavedModel, open_cache, open_models
 from ..scoring.matching import Rule
 from ..scoring.measures import ByLabel
-from ..scoring.scores import Interval, Scores
+from ..scoring.scores import OFFICIAL, Interval, Scores
 
 if TYPE_CHECKING:
     from ...model.network import Parts
@@ -73,28 +73,36 @@ def _difference(seeds: Sequence[Scores], reference: Sequence[Scores]) -> tuple[f
     difference = fmean(own.macro_f1 for own in seeds) - fmean(own.macro_f1 for own in reference)
     if not seeds[0].has_interval().macro:
         return difference, np.nan, np.nan
-    ours, theirs = (np.mean([own.resampled_f1().macro for own in group], axis=0) for group in (seeds, reference))
+    ours, theirs = (
+        np.mean([own.headline(own.resampled_f1()) for own in group], axis=0) for group in (seeds, reference)
+    )
     low, high = Interval.of(ours - theirs)
     return difference, float(low), float(high)
 
 
+def _beside_official(seeds: Sequence[Evaluation]) -> dict[str, float]:
+    apart = {f"{OFFICIAL}{suffix}": other.scores.macro_f1 for suffix, other in seeds[0].apart.items()}
+    return {"f1_strict": fmean(seed.scores.strict_f1().macro_official for seed in seeds)} | apart
+
+
 def _row(name: str, seeds: Sequence[Evaluation], reference: Sequence[Evaluation]) -> dict[str, object]:
     scores = [seed.scores for seed in seeds]
+    first = scores[0]
     tallies = [own.tally() for own in scores]
     f1 = ByLabel(*map(np.array, zip(*(tally.f1() for tally in tallies))))
     difference, low, high = [np.nan] * 3 if seeds is reference else _difference(scores, [e.scores for e in reference])
     return {
         "method": name,
         "runs": len(seeds),
-        "precision": np.mean([tally.precision().macro for tally in tallies]),
-        "recall": np.mean([tally.recall().macro for tally in tallies]),
-        scores[0].macro_name: f1.macro.mean(),
-        "spread": f1.macro.std(ddof=1) if len(seeds) > 1 else np.nan,
-        scores[0].macro_with_none_name: f1.macro_with_none.mean(),
+        "precision": np.mean([first.headline(tally.precision()) for tally in tallies]),
+        "recall": np.mean([first.headline(tally.recall()) for tally in tallies]),
+        first.headline_name: first.headline(f1).mean(),
+        "spread": first.headline(f1).std(ddof=1) if len(seeds) > 1 else np.nan,
+        **(_beside_official(seeds) if first.related_only else {first.macro_with_none_name: f1.macro_with_none.mean()}),
         "difference": difference,
         "difference_low": low,
         "difference_high": high,
-        **{f"f1_{predicate}": mean for predicate, mean in zip(scores[0].predicates, f1.predicates.mean(axis=0))},
+        **{f"f1_{predicate}": mean for predicate, mean in zip(first.predicates, f1.predicates.mean(axis=0))},
         "unfinished": any(seed.origin and seed.origin.stopped_at for seed in seeds),
     }
 
@@ -131,6 +139,7 @@ def tabulate(methods: Mapping[str, Sequence[Evaluation]], out: Path | None, rule
     rule = rule or ("boxes" if all(evaluation.can_match_boxes for evaluation in evaluations) else "best")
     for evaluation in evaluations:
         evaluation.rule = rule
+    rule = reference[0].scores.rule
     simulated = any(evaluation.simulated for evaluation in evaluations)
     table = pd.DataFrame([_row(name, seeds, reference) for name, seeds in methods.items()])
     table = table.assign(match=rule, simulated=simulated, language_model=list(map(_text_models, methods.values())))
@@ -138,10 +147,13 @@ def tabulate(methods: Mapping[str, Sequence[Evaluation]], out: Path | None, rule
     notes = [
         *cautions,
         f"Takes {reference[0].takes}, people matched by {rule}. Spread is the standard deviation over seeds.",
+        *reference[0].beside_published(),
     ]
-    lines = [terminal_text(table.loc[:, :"difference_high"]), "", *notes]
+    apart = [name for name in table if str(name).startswith(f"{OFFICIAL}_")]
+    shown = dict.fromkeys([*table.loc[:, :"difference_high"], *apart])
+    lines = [terminal_text(table[list(shown)]), "", *notes]
     if out:
-        macro = reference[0].scores.macro_name
+        macro = reference[0].scores.headline_name
         latex = render(
             "compare.tex.jinja", rows=table.to_dict("records"), macro=macro, cautions=notes, simulated=simulated
         )
@@ -174,9 +186,8 @@ def compare_sources(
     truth = next((own for _, own in runs.values()), None) or (Cache(cache) if cache else None)
     if truth is None and labels is None:
         raise InputError("Prediction files need --labels to be scored against.")
-    vocabulary = load_manifest(manifest)
     evaluations = [
-        evaluate_run(*runs[source], split) if source in runs else evaluate_file(source, labels, vocabulary, cache=truth)
+        evaluate_run(*runs[source], split) if source in runs else evaluate_file(source, labels, manifest, cache=truth)
         for source in sources
     ]
     return tabulate({seeds[0].name: seeds for seeds in _group(evaluations)}, out, rule)

@@ -46,6 +46,7 @@ def check_cache_fits(cache: Cache, config: Config) -> None:
             f"The cache's frames have short side {prepared.frames.short_side}, but train.augment.short_sides goes up "
             f"to {largest}. Lower it, or run {cure}."
         )
+    cache.require_window(config.model.window)
     require_clouds(config, cache.index.has_points, cache.path, "Add --set model.point_temp.enabled=false.")
     cache.require(cache.index.training_stages(config.model.views))
 

@@ -88,3 +88,8 @@ def encode_frame(rgb: Array, placement: Placement, quality: int) -> Array:
         frame = np.full((*placement.frame, 3), BAR_GREY, np.uint8)
         frame[placement.region] = photo
     return np.frombuffer(simplejpeg.encode_jpeg(np.ascontiguousarray(frame), quality, colorsubsampling="420"), np.uint8)
+
+
+def blank_photo(placement: Placement) -> Array:
+    """For a view that a scan lacks."""
+    return np.full((*placement.photo, 3), BAR_GREY, np.uint8)

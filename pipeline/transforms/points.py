@@ -99,7 +99,20 @@ class AnchorTracker:
         return np.moveaxis(np.concatenate(channels, axis=2), 2, 0)
 
 
-def project_anchors(anchors_m: Array, camera: Camera) -> Array:
+def without_cloud(settings: PointSettings) -> Neighbourhoods:
+    """For a scan that lacks one. No camera sees these anchors, so nothing is pooled from them."""
+    anchors, span, neighbours = settings.anchors, settings.span, settings.neighbours
+    return Neighbourhoods(
+        anchors_m=np.zeros((anchors, 3), np.float32),
+        patches=np.zeros((span, 6, anchors, neighbours), np.int8),
+        links=np.zeros((span, anchors * 7 // 8, neighbours), np.int16),
+        parents=np.zeros(anchors, np.int16),
+    )
+
+
+def project_anchors(anchors_m: Array, camera: Camera | None) -> Array:
     """[A, 3]: x and y as fractions of the frame, then 1 if the anchor is within it; all zero if not."""
+    if camera is None:
+        return np.zeros((len(anchors_m), 3), np.float32)
     fractions, visible = camera.locate(anchors_m)
     return np.where(visible[:, None], np.column_stack([fractions, visible]), 0).astype(np.float32)

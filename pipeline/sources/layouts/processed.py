@@ -126,7 +126,7 @@ def _test_takes(folder: Folder, manifest: Manifest) -> Takes:
     stems |= {name.partition("_cam_")[0] for name in images.names() if name.endswith(".jpg")}
     named = {ScanId.parse(stem): stem for stem in stems if re.fullmatch(r"\d{1,4}_0*\d{1,5}", stem)}
     takes: Takes = {}
-    for take, last in dict(sorted(named.keys())).items():
+    for take, last in {scan.take: scan.number for scan in sorted(named)}.items():
         scans = [ScanId(take, index) for index in range(last + 1)]
         takes[take] = [
             Scan(

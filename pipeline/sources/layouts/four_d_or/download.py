@@ -1,6 +1,7 @@
 """The 4D-OR download, and RGB-D recordings laid out like it."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import FiniteFloat, NonNegativeInt, TypeAdapter
@@ -13,6 +14,7 @@ from ....core.takes import ScanId
 from ....core.timing import seconds_from_start
 from ...clouds import CloudFile, DepthMaps, DepthSensor, DepthView
 from ...folders import Folder
+from ...masks import MaskFile
 from ...recording import Scan, Takes
 from .calibration import read_camera
 from .instances import InstanceFile
@@ -24,6 +26,7 @@ TIMESTAMPS = "timestamp_to_pcd_and_frames_list.json"
 CALIBRATION_FILE = "camera{:02d}.json"
 PHOTO = "colorimage/camera{:02d}_colorimage-{:06d}.jpg"
 DEPTH = "depthimage/camera{:02d}_depthimage-{:06d}.tiff"
+MASK = "segmentation_export_{view}/{photo}.png"
 CLOUD = "pcds/{:06d}.pcd"
 POSES = "annotations/{:06d}.json"
 TRUE_INSTANCES, PREDICTED_INSTANCES = "instance_labels", "instance_labels_pred"
@@ -65,7 +68,7 @@ def _views(row: dict[str, int]) -> list[int]:
     return sorted(int(key.removeprefix("color_")) for key in row if key.startswith("color_"))
 
 
-def _cameras(folder: Folder, manifest: Manifest, problems: Problems) -> dict[int, Camera]:
+def read_cameras(folder: Folder, manifest: Manifest, problems: Problems) -> dict[int, Camera]:
     files = _numbered(folder, r"camera(\d+)\.json")
     cameras = {} if files else manifest.own_rig
     for view, path in files.items():
@@ -74,14 +77,20 @@ def _cameras(folder: Folder, manifest: Manifest, problems: Problems) -> dict[int
     return cameras
 
 
-def _depth_maps(folder: Folder, row: dict[str, int], cameras: dict[int, Camera], photos: dict[int, Path]) -> DepthMaps:
-    counters = {view: row.get(f"depth_{view}", row[f"color_{view}"]) for view in photos if view in cameras}
-    return DepthMaps(
-        tuple(
-            DepthView(DepthSensor(cameras[v]), folder.picture(DEPTH.format(v, n)), photos[v])
-            for v, n in counters.items()
-        )
-    )
+def depth_maps(
+    folder: Folder, counters: Mapping[int, int], cameras: Mapping[int, Camera], photos: Mapping[int, Path]
+) -> DepthMaps:
+    """Of the calibrated cameras, each at its frame counter."""
+    paths = {view: folder.picture(DEPTH.format(view, counters[view])) for view in photos if view in cameras}
+    return DepthMaps(tuple(DepthView(DepthSensor(cameras[view]), path, photos[view]) for view, path in paths.items()))
+
+
+def find_masks(
+    folder: Folder, photos: Mapping[int, Path], values: Mapping[str, int], prefix: str = ""
+) -> dict[int, MaskFile]:
+    """Those that are named `_interpolated` are left out, as in the official code."""
+    paths = {view: folder.find(prefix + MASK.format(view=view, photo=photo.stem)) for view, photo in photos.items()}
+    return {view: MaskFile(path, values) for view, path in paths.items() if path}
 
 
 def _instances(root: Folder, scan: ScanId) -> InstanceFile | None:
@@ -92,7 +101,7 @@ def _instances(root: Folder, scan: ScanId) -> InstanceFile | None:
 
 
 def _read_take(take: int, folder: Folder, root: Folder, manifest: Manifest, problems: Problems) -> list[Scan]:
-    cameras = _cameras(folder, manifest, problems)
+    cameras = read_cameras(folder, manifest, problems)
     rows = _rows(folder.file(TIMESTAMPS), manifest.interval_s)
     fused = not any(name.endswith(".pcd") for name in folder.folder("pcds").names())
     if fused and not folder.find("depthimage"):
@@ -110,15 +119,17 @@ def _read_take(take: int, folder: Folder, root: Folder, manifest: Manifest, prob
     for index, (time_s, row) in enumerate(rows):
         scan_id = ScanId(take, index)
         photos = {view: folder.picture(PHOTO.format(view, row[f"color_{view}"])) for view in _views(row)}
+        counters = {view: row.get(f"depth_{view}", row[f"color_{view}"]) for view in photos}
         cloud = (
-            _depth_maps(folder, row, cameras, photos)
+            depth_maps(folder, counters, cameras, photos)
             if fused
             else CloudFile(folder.file(CLOUD.format(row.get("pcd", index))), manifest.units_per_metre)
         )
         # Instance labels follow the order of a PCD file's points, which a fused cloud does not have.
         instances = None if fused else _instances(root, scan_id)
         posed = PoseFile(poses[index], manifest.patient) if index in poses else None
-        scans.append(Scan(scan_id, time_s, photos, cameras, cloud, poses=posed, instances=instances))
+        masks = find_masks(folder, photos, manifest.mask_values)
+        scans.append(Scan(scan_id, time_s, photos, cameras, cloud, poses=posed, masks=masks, instances=instances))
     _name_gaps(scans, folder.path, problems)
     return scans
 

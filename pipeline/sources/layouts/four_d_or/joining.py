@@ -1,13 +1,18 @@
 """Joins label files to the recordings, and refuses labels that do not fit them."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ....core.errors import InputError, Problems
-from ....core.manifest import SPLITS, load_manifest
+from ....core.errors import Problems
+from ....core.manifest import SPLITS, Manifest, load_manifest
 from ...dataset import MANIFEST_FILE, Dataset
+from ...label_files import LABEL_FILES, Labels, begins_with_key, labels_for
+from ...masks import MaskFile
+from ...recording import Scan
 from .identities import with_staff_names
-from .labels import LABEL_FILES, WHERE_TO_GET, Labels, find_labels, read_labels
+from .labels import WHERE_TO_GET, read_labels
 
 LABEL_ADVICE = f"They belong in {LABEL_FILES['train']} and {LABEL_FILES['val']}. {WHERE_TO_GET}"
 
@@ -42,24 +47,30 @@ def _check_lengths(dataset: Dataset, labels: Labels, problems: Problems) -> None
                     problems.errors.append(f"{fault} Name these recordings' own with --labels, or cut them to fit.")
 
 
+def _with_staff_masks(scan: Scan, roles: Mapping[str, str | None], manifest: Manifest) -> Scan:
+    """Masks know people by their roles, so two who share one get no box from them."""
+    if not scan.masks or manifest.staff is None:
+        return scan
+    counts = Counter(roles.values())
+    by_role = manifest.staff.masks
+    staff = {name: by_role[role] for name, role in roles.items() if role in by_role and counts[role] == 1}
+    return replace(
+        scan, masks={view: MaskFile(mask.path, {**mask.values, **staff}) for view, mask in scan.masks.items()}
+    )
+
+
 def attach_labels(dataset: Dataset, named: Path | None, problems: Problems) -> Dataset:
     """From the `named` file or folder, or else from those near the recordings. Scans that have a graph keep it."""
-    data = dataset.named_folder
-    if named is not None and not named.exists():
-        raise InputError(f"--labels {named} does not exist. {WHERE_TO_GET}")
-    source = named or find_labels(dataset.root, data)
     manifest = dataset.manifest
-    labels = read_labels(source, manifest, problems) if source else Labels()
-    if source and not named and not source.is_relative_to(data) and labels.simulated != manifest.simulated:
-        raise InputError(
-            f"The labels in {source} lie near {data}, but only one of the two is simulated. "
-            "Name the right labels with --labels."
-        )
+    labels = labels_for(
+        dataset, named, read_labels, lambda file: not begins_with_key(file, "take_name"), WHERE_TO_GET, problems
+    )
     _check_splits(dataset, labels, problems)
     _check_lengths(dataset, labels, problems)
     takes = {}
     for take, scans in dataset.takes.items():
         joined = [scan if scan.graph else replace(scan, graph=labels.graphs.get(scan.id)) for scan in scans]
+        joined = [_with_staff_masks(scan, labels.roles.get(scan.id, {}), manifest) for scan in joined]
         takes[take] = with_staff_names(joined, labels.roles, manifest.patient)
     marked = manifest.model_copy(update={"simulated": manifest.simulated or labels.simulated})
     return replace(dataset, manifest=marked, takes=takes, label_files=tuple(labels.files))

@@ -1,24 +1,17 @@
 """4D-OR's scene-graph label files."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from ....core.errors import InputError, Problems, naming_place
 from ....core.files import read_json, reading
-from ....core.graphs import Graphs, Relation, SceneGraph, checked_graph
-from ....core.manifest import MAX_STAFF, Manifest, Split, is_staff, staff_name
-from ....core.takes import ScanId, Take
-from ...folders import Folder
+from ....core.graphs import Relation, SceneGraph, checked_graph
+from ....core.manifest import MAX_STAFF, Manifest, is_staff, staff_name
+from ....core.takes import ScanId
+from ...label_files import LABEL_FILES, Labels, begins_with_key, label_files
 
-LABEL_FILES: dict[Split, str] = {
-    "train": "relationships_train.json",
-    "val": "relationships_validation.json",
-    "test": "relationships_test.json",
-}
 WHERE_TO_GET = (
     "The scene graphs are not in the 4D-OR download: they are in data/ of https://github.com/egeozsoy/4D-OR. "
     "Name that folder with --labels."
@@ -39,15 +32,6 @@ class _LabelFile(BaseModel):
     simulated: bool = False
 
 
-@dataclass
-class Labels:
-    graphs: Graphs = field(default_factory=dict)
-    roles: dict[ScanId, Mapping[str, str | None]] = field(default_factory=dict)
-    simulated: bool = False
-    files: dict[Path, set[Take]] = field(default_factory=dict)
-    """The takes that each file labels."""
-
-
 def _graph(record: _Record, manifest: Manifest) -> SceneGraph:
     objects = record.objects
     rows = [] if record.objects == {} and not record.relationships else record.relationships
@@ -65,33 +49,13 @@ def _graph(record: _Record, manifest: Manifest) -> SceneGraph:
     return checked_graph(objects.values(), relations, manifest)
 
 
-def label_files(path: Path) -> list[Path]:
-    """`path` if it is a file; else the label files in that folder, or in the `data` folder of a 4D-OR clone."""
-    if not path.is_dir():
-        return [path]
-    folder = Folder(path)
-    found = (folder.find(f"{inner}{name}") for inner in ("", "data/") for name in LABEL_FILES.values())
-    return [file for file in found if file]
-
-
-def find_labels(root: Path, data: Path) -> Path | None:
-    """The nearest of the places where people keep label files: in the download, beside it, or in a clone around it.
-
-    `root` holds the takes. It is the folder `data` that the user named, or lies within it.
-    """
-    near = [folder for folder in (root, data, data.parent) if os.access(folder, os.R_OK)]
-    places = [place for folder in near for place in (Folder(folder).file("labels"), folder)]
-    places += [clone / "data" for clone in root.parents[:3]]
-    return next(
-        (place for place in places if os.access(place, os.R_OK) and place.is_dir() and label_files(place)), None
-    )
-
-
 def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
     """Every labelled scan under `path`. Records that only name a scan, as in the dummy test file, are not labels."""
     labels = Labels()
     for file in label_files(path):
         with problems.collect(), reading(file, "label file"):
+            if begins_with_key(file, "take_name"):
+                raise ValueError("it is MM-OR's, which does not fit recordings in 4D-OR's layout")
             content = _LabelFile.model_validate(read_json(file, "label file"))
             labels.simulated |= content.simulated
             for record in content.scans:
@@ -99,10 +63,7 @@ def read_labels(path: Path, manifest: Manifest, problems: Problems) -> Labels:
                     continue
                 scan = ScanId(record.take_idx, record.scan)
                 with problems.collect(), naming_place(f"{file}: scan {scan}"):
-                    graph = _graph(record, manifest)
-                    if labels.graphs.setdefault(scan, graph) != graph:
-                        raise InputError("it is labelled twice, in different ways.")
-                    labels.files.setdefault(file, set()).add(scan.take)
+                    labels.add(file, scan, _graph(record, manifest))
                     labels.roles[scan] = record.human_idx_to_name or {}
     # A take in which every scan is empty is a placeholder.
     labelled = {scan.take for scan, graph in labels.graphs.items() if graph.entities}

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ....core.arrays import Array, Cloud
-from ....core.config import TrainSettings
 from ....core.errors import InputError, Problems, short_list
 from ....core.manifest import Manifest
 from ....core.room import Room
@@ -19,6 +18,7 @@ from ...clouds import DepthMaps, DepthSensor, DepthView, fuse, without_colours
 from ...dataset import Dataset
 from ...images import read_depth
 from ...recording import Scan, Takes
+from ...room_settings import settings_for
 from .calibration import CALIBRATION_FILE, Rig, calibration_unit, find_calibration, read_rig
 from .folders import DEPTH_SUFFIXES, TakeFiles, take_folders
 from .ground import ground_of, upright
@@ -193,16 +193,5 @@ def room_settings(dataset: Dataset) -> dict[str, Any]:
     firsts = [scans[0] for scans in dataset.takes.values()]
     views = list(dataset.manifest.room.views) or sorted(firsts[0].photos)
     aspects = [operator.truediv(*scan.photo_px(view)) for scan in firsts for view in views]
-    settings = {
-        "prepare.views": views,
-        "prepare.frames.aspect": round(min(4.0, max(0.25, math.sqrt(min(aspects) * max(aspects)))), 3),
-        "prepare.frames.pad": True,
-        "model.views": views,
-    }
-    if not dataset.has_clouds:
-        settings |= {"model.point_temp.enabled": False, "model.relation.pool_views": True}
-        # Without this limit, ViewTemp's output can grow until it drowns the view, and small tools are never learnt.
-        settings["train.max_layer_rate"] = TrainSettings().max_layer_rate
-    if not any(scan.drawn_boxes.get(views[0]) for scan in dataset.scans()):
-        settings["model.detector.from_peaks"] = False  # A heat map that nothing teaches would only add noise.
-    return settings
+    aspect = round(min(4.0, max(0.25, math.sqrt(min(aspects) * max(aspects)))), 3)
+    return settings_for(dataset, views, aspect, pool_views=not dataset.has_clouds)
