@@ -70,15 +70,15 @@ class DepthSensor(NamedTuple):
         stride = max(1, round(width / FUSED_WIDTH_PX))
         rays = _rays(self.depth_camera, width, stride)
         depth_m = self.metres(steps[::stride, ::stride][: len(rays)])
-        rows, columns = np.nonzero(depth_m)
-        points_m = rays[rows, columns] * depth_m[rows, columns, None] + np.array(
-            self.depth_camera.position_m, np.float32
-        )
+        measured = np.flatnonzero(depth_m)  # `take` on flat places is several times quicker than two index arrays.
+        points_m = rays.reshape(-1, 3).take(measured, 0) * depth_m.take(measured)[:, None]
+        points_m += np.array(self.depth_camera.position_m, np.float32)
         rgb = photo((height // stride, width // stride))
         if self.own_camera is None:
-            return Cloud(
-                points_m, rgb[rows * stride * rgb.shape[0] // height, columns * stride * rgb.shape[1] // width]
-            )
+            rows = np.arange(depth_m.shape[0]) * stride * rgb.shape[0] // height
+            columns = np.arange(depth_m.shape[1]) * stride * rgb.shape[1] // width
+            pixels = (rows[:, None] * rgb.shape[1] + columns).take(measured)
+            return Cloud(points_m, rgb.reshape(-1, 3).take(pixels, 0))
         fractions, visible = self.camera.locate(points_m)
         colours = np.full(points_m.shape, UNSEEN_GREY, np.uint8)
         colours[visible] = rgb[tuple((fractions[visible, ::-1] * rgb.shape[:2]).astype(int).T)]
