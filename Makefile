@@ -35,6 +35,8 @@ demo: setup
 	$(TRITEMP) cache-features --cache demo/cache
 	$(TRITEMP) train --cache demo/cache --run demo/run
 	$(TRITEMP) report --run demo/run --split test
+	$(TRITEMP) summary --run demo/run --split test
+	$(TRITEMP) show --run demo/run --take 2 --out demo/run/take_2.mp4
 
 prepare: setup
 	$(TRITEMP) prepare $(call option,--data,DATA) $(call option,--labels,LABELS) $(call option,--cache,CACHE) \

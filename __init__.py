@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .pipeline.api import load_network as load_network
     from .pipeline.api import prepare as prepare
     from .pipeline.api import score as score
+    from .pipeline.api import summary as summary
     from .pipeline.api import train as train
     from .pipeline.cache.dataset import SceneDataset as SceneDataset
     from .pipeline.core.errors import InputError as InputError
@@ -45,6 +46,7 @@ _HOMES = {
     "load_network": ".pipeline.api",
     "prepare": ".pipeline.api",
     "score": ".pipeline.api",
+    "summary": ".pipeline.api",
     "train": ".pipeline.api",
     "SceneDataset": ".pipeline.cache.dataset",
     "InputError": ".pipeline.core.errors",

@@ -13,6 +13,7 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from .pipeline.cache.reader import Cache
     from .pipeline.core.manifest import Split
     from .pipeline.runs.saved import SavedModel
     from .pipeline.scoring.matching import Rule
@@ -268,10 +269,13 @@ def predict(
         raise typer.BadParameter("give --split or --data, not both.")
     model = _model(run, cache, overrides)
     if data:
+        from .pipeline.predict.opening import open_recordings
         from .pipeline.predict.recordings import predict_recordings
 
         out = out or Path("predictions")
-        scans = predict_recordings(model, data, out, manifest, trust_geometry or skip_tests or ())
+        found = predict_recordings(model, *open_recordings(model, data, manifest), trust_geometry or skip_tests or ())
+        found.write(out, model)
+        scans = len(found.decoded)
     else:
         from .pipeline.predict.from_cache import write_split
         from .pipeline.runs.saved import open_cache
@@ -325,11 +329,14 @@ def compare(
     cache: RunCache = None,
     manifest: ManifestFile = None,
     overrides: ModelOverrides = None,
+    names: Annotated[list[str] | None, Option("--name", help="Of a row. Give one for each, in order.")] = None,
+    per_predicate: Annotated[bool, Option("--per-predicate", help="Show each predicate's F1 too.")] = False,
 ) -> None:
     """Tabulate runs, averaged over their seeds: CSV and LaTeX."""
     from .pipeline.studies.compare import compare_sources
 
-    print(compare_sources(runs, out, _split(split), labels, _rule(match), cache, manifest, overrides or ()).text)
+    sources = runs, out, _split(split), labels, _rule(match), cache, manifest, overrides or ()
+    print(compare_sources(*sources, names=names or (), per_predicate=per_predicate).text)
 
 
 @app.command()
@@ -350,34 +357,95 @@ def ablate(
 
 
 @app.command()
-def show(
-    scene: Annotated[str, Option(help="Take and scan, such as 4_000031.")],
-    cache: Annotated[Path | None, Option(help="The Zarr cache. [default: the run's, else cache]")] = None,
-    run: Annotated[Path | None, Option(help="Also draw this model's prediction, with errors in red.")] = None,
-    out: Annotated[Path | None, Option(help="The picture to write. [default: <scene>.png]")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print boxes, relations and bounds in place of drawing.")] = False,
+def summary(
+    run: Annotated[Path | None, Option(help="A run or an exported model. [default: runs/<the cache's config>]")] = None,
+    split: SplitName = None,
+    data: Annotated[Path | None, Option(help="Raw recordings to read in place of a split.")] = None,
+    predictions: Annotated[Path | None, Option(help="Any method's official-format file, in place of a split.")] = None,
+    labels: Annotated[
+        Path | None, Option(help="For that file: labels to score against, and other takes' to learn from.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="[default: RUN/summary for a split, else summary]")] = None,
+    match: MatchRule = None,
+    cache: RunCache = None,
+    manifest: ManifestFile = None,
     overrides: ModelOverrides = None,
+    trust_geometry: Trust = False,
+    skip_tests: SkipTests = None,
 ) -> None:
-    """Draw one scan: the views, the cloud and the graph."""
+    """Say who did what, in which phase and for how long: JSON, CSV and a page for each take."""
+    from .pipeline import api
+    from .pipeline.core.writing import own_folder_or
+    from .pipeline.runs.record import default_run
+
+    run = run or (None if predictions else default_run(cache))
+    out = out or (own_folder_or(run / "summary", "summary") if run and not (data or predictions) else Path("summary"))
+    options = _rule(match), None, overrides or (), trust_geometry or skip_tests or ()
+    print(api.summary(out, run, split, data, predictions, labels, cache, manifest, *options).text)
+
+
+def _show_scene(scene: str, cache: "Cache", model: "SavedModel | None", out: Path | None, as_json: bool) -> None:
     import json
 
-    from .pipeline.cache.reader import Cache
     from .pipeline.report.show import describe_scan, draw_scan, save_picture
-    from .pipeline.runs.saved import open_cache
 
-    if as_json and out:
-        raise typer.BadParameter("--json prints its result, and takes no --out.")
-    if overrides and not run:
-        raise typer.BadParameter("--set goes with --run.")
-    model = _model(run, cache, overrides) if run else None
-    opened = open_cache(model, cache) if model else Cache(cache or CACHE)
-    scan = opened.manifest.rules.scan_named(scene)
+    scan = cache.manifest.rules.scan_named(scene)
     if as_json:
-        print(json.dumps(describe_scan(opened, scan, model)))
+        print(json.dumps(describe_scan(cache, scan, model)))
     else:
         out = out or Path(f"{scan}.png")
-        save_picture(draw_scan(opened, scan, model), out)
+        save_picture(draw_scan(cache, scan, model), out)
         print(f"Wrote {out}.")
+
+
+@app.command()
+def show(
+    scene: Annotated[str | None, Option(help="Take and scan to draw, such as 4_000031.")] = None,
+    take: Annotated[str | None, Option(help="A take to write a video of.")] = None,
+    cache: Annotated[Path | None, Option(help="The Zarr cache. [default: the run's, else cache]")] = None,
+    run: Annotated[Path | None, Option(help="Also draw this model's prediction, with errors in red.")] = None,
+    out: Annotated[Path | None, Option(help="[default: <scene>.png, or take_<take>.mp4]")] = None,
+    as_json: Annotated[
+        bool, Option("--json", help="Print a scene's boxes, relations and bounds in place of drawing.")
+    ] = False,
+    scans: Annotated[str | None, Option(metavar="FIRST-LAST", help="Only these scans of the take.")] = None,
+    data: Annotated[Path | None, Option(help="Raw recordings to read the take from, in place of a cache.")] = None,
+    predictions: Annotated[Path | None, Option(help="Draw the take's graphs from this prediction file.")] = None,
+    speed: Annotated[float, Option(min=0.1, max=60, help="Scans in a second of video.")] = 4.0,
+    manifest: ManifestFile = None,
+    overrides: ModelOverrides = None,
+    trust_geometry: Trust = False,
+    skip_tests: SkipTests = None,
+) -> None:
+    """Draw one scan, or write a video of a take: the views and the graph."""
+    from .pipeline.cache.reader import Cache
+    from .pipeline.runs.saved import open_cache
+
+    if (scene is None) == (take is None) or (scene and (scans or data or predictions)):
+        raise typer.BadParameter("give --scene or --take. --scans, --data and --predictions go with --take.")
+    if as_json and (out or take):
+        raise typer.BadParameter("--json prints one scene, and takes no --out or --take.")
+    if (overrides and not run) or (data and cache) or (manifest and not data):
+        raise typer.BadParameter("--set goes with --run, and --manifest with --data, which needs no --cache.")
+    model = _model(run, cache, overrides) if run else None
+
+    def opened() -> Cache:
+        return open_cache(model, cache) if model else Cache(cache or CACHE)
+
+    if take is None:
+        return _show_scene(str(scene), opened(), model, out, as_json)
+    from .pipeline.report.footage import Excerpt, from_cache, from_recordings
+    from .pipeline.report.video import require_writable, write_video
+
+    out = out or Path(f"take_{take}.mp4")
+    require_writable(out)
+    excerpt = Excerpt(take, scans)
+    if data:
+        footage = from_recordings(data, excerpt, model, predictions, manifest, trust_geometry or skip_tests or ())
+    else:
+        footage = from_cache(opened(), excerpt, model, predictions)
+    write_video(footage, out, speed)
+    print(f"Wrote {out}, of {len(footage.scans):,} scans.")
 
 
 @app.command()

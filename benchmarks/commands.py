@@ -28,6 +28,8 @@ COMMANDS = {
     "report --predictions": "report --predictions runs/demo/predictions/test/predictions.json --labels data/labels",
     "compare": "compare runs/demo runs/demo/predictions/test/predictions.json",
     "show": "show --scene 2_000020",
+    "show --take": "show --run runs/demo --take 2",
+    "summary": "summary",
     "export": "export --out model",
 }
 

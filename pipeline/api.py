@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .core.choices import Request
-from .core.errors import warn
+from .core.errors import InputError, warn
 from .core.files import DEFAULT_CACHE
 from .core.manifest import Split, Trust, parse_split
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .core.config import Config
     from .prepare.build import Prepared
     from .report.evaluation import Evaluation
+    from .report.summary_files import Summarised
     from .scoring.matching import Rule
     from .studies.compare import Comparison
     from .train.start import Trained
@@ -150,6 +151,8 @@ def compare(
     manifest: Location | None = None,
     parts: Parts | Sequence[Parts] = (),
     overrides: Sequence[str] = (),
+    names: Sequence[str] = (),
+    per_predicate: bool = False,
 ) -> pd.DataFrame:
     """`compare.csv` for runs and prediction files, indexed by method. With `out`, the tables are written there."""
     from .studies.compare import compare_sources
@@ -157,7 +160,17 @@ def compare(
     sources = [Path(run) for run in ([runs] if isinstance(runs, Location) else runs)]
     offered: Any = [parts] if hasattr(parts, "substitutes") else parts
     comparison = compare_sources(
-        sources, _path(out), _split(split), _path(labels), match, _path(cache), _path(manifest), overrides, offered
+        sources,
+        _path(out),
+        _split(split),
+        _path(labels),
+        match,
+        _path(cache),
+        _path(manifest),
+        overrides,
+        offered,
+        names,
+        per_predicate,
     )
     return _comparison_table(comparison)
 
@@ -177,6 +190,43 @@ def ablate(
 
     request = Request.read(config, overrides)
     return _comparison_table(run_study(str(study), Path(cache), _path(out), request, seeds, _split(split), parts))
+
+
+def summary(
+    out: Location,
+    run: Location | None = None,
+    split: str | None = None,
+    data: Location | None = None,
+    predictions: Location | None = None,
+    labels: Location | None = None,
+    cache: Location | None = None,
+    manifest: Location | None = None,
+    match: Rule | None = None,
+    parts: Parts | None = None,
+    overrides: Sequence[str] = (),
+    trust_geometry: Trust = False,
+) -> Summarised:
+    """Writes roles, phases, actions and a page for each take. Returns the tables."""
+    from .cache.reader import Cache
+    from .report import summarise
+    from .report.summary_files import write_summary
+    from .runs.saved import open_cache, open_model
+
+    if sum(map(bool, (split, data, predictions))) > 1 or (labels and not predictions) or (data and cache):
+        raise InputError(
+            "Give one of --split, --data and --predictions. --labels goes with the last, and --data needs no --cache."
+        )
+    model = open_model(Path(run), overrides, parts) if run else None
+    if predictions:
+        truth = Cache(Path(cache)) if cache else None
+        found = summarise.of_file(Path(predictions), _path(labels), truth, model, _path(manifest), match)
+    elif model is None:
+        raise InputError("A summary needs a run, an exported model or a prediction file.")
+    elif data:
+        found = summarise.of_recordings(model, Path(data), _path(manifest), trust_geometry, Path(out) / "predictions")
+    else:
+        found = summarise.of_split(model, open_cache(model, _path(cache)), _split(split), match)
+    return write_summary(found, Path(out))
 
 
 def export(

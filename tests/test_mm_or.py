@@ -97,6 +97,7 @@ def test_recordings_are_predicted_as_their_cache_is_and_takes_without_kinects_ar
         is_training = raw["takes"][:] != b"007_TKA"
         assert np.allclose(cached["scores"][:], raw["scores"][:][is_training], atol=1e-3)
     assert "007_TKA_MMOR_000003" in json.loads(Path("raw/predictions.json").read_text())
+    assert "Takes ['007_TKA']" in cli("compare", "run", "raw/predictions.json", "--split", "val")
     assert "38 scans" in cli("report", "--run", "run", "--split", "train")
     ours = pd.read_csv("run/report/per_predicate.csv", index_col=0)
     assert tritemp.score("cached/predictions.json", download / "labels").f1.tolist() == pytest.approx(ours.f1.tolist())
@@ -135,14 +136,19 @@ def test_a_download_that_would_be_misread_is_refused(own, harm, cause):
 def test_check_says_which_assumptions_do_not_hold(own, caplog):
     edit_json(own / "007_TKA/relation_labels/000009.json", lambda raw: raw["rel_annotations"].clear())
     edit_json(own / "010_PKA" / LIST, lambda rows: rows[3][1].update(original_timestamp=0))
+    shutil.rmtree(own / "007_TKA/segmentation_export_4")
+    rows = json.loads((own / "010_PKA" / LIST).read_text())
+    (own / "010_PKA" / LIST.replace(".json", "_azure.json")).write_text(json.dumps(rows[:5] + rows[6:]))
+    shutil.copytree(own / "010_PKA", own / "013_PKA")
     for path in own.glob("012_PKA/camera*.json"):
         path.unlink()
     (own / "manifest.toml").write_text((ROOT / "data_manifests/mm-or.toml").read_text().replace("= 500", "= 250"))
     said = cli("check", "--data", own, "--config", TINY)
     assert "Differs in 007_TKA (007_TKA_000009): the raw labels" in said
-    assert "Differs in 010_PKA (2 steps): timepoints" in said and "Holds (3 tested): take_jsons" in said
+    assert "Differs in 010_PKA (2 steps): timepoints" in said and "Holds (3 tested): take_jsons names" in said
     assert "Rows without calibration or depth: 19 in 012_1_PKA" in said
     assert "lies on the one fused from the depth maps, but not so in 007_TKA" in caplog.text
+    assert all(words in caplog.text for words in ("clips 013_PKA", "007_TKA (none for [4])", "010_PKA (rows 5, 6 and"))
 
 
 def test_4d_or_takes_boxes_from_its_masks_after_joints(own_data):

@@ -133,20 +133,20 @@ class Cache:
         wanted = set(self.index.takes if split is None else self.manifest.splits.get(split, ()))
         return {take: scans for take, scans in self.index.takes.items() if take in wanted}
 
-    def _numbered(self, take: Take) -> list[ScanId]:
+    def numbered(self, take: Take) -> list[ScanId]:
         scans = (self.timeline.at(take, place) for place in range(self.index.takes[take]))
         return [scan for scan in scans if not scan.offset]
 
     def scans(self, split: Split) -> list[ScanId]:
         """Without those that only fill windows."""
-        return [scan for take in self.takes(split) for scan in self._numbered(take)]
+        return [scan for take in self.takes(split) for scan in self.numbered(take)]
 
     def holds(self, scan: ScanId) -> bool:
         return 0 <= self.timeline.place(scan) < self.index.takes.get(scan.take, 0)
 
     def require_scan(self, scan: ScanId) -> None:
         if not self.holds(scan):
-            held = (f"{scans[0]} to {scans[-1]}" for scans in map(self._numbered, self.index.takes))
+            held = (f"{scans[0]} to {scans[-1]}" for scans in map(self.numbered, self.index.takes))
             step = self.manifest.rules.row_steps.get(scan.take)
             hint = f" Those of take {scan.take} go in steps of {step}." if step else ""
             raise InputError(f"The cache {self.path} has no scan {scan}. It holds {short_list(held, 20)}.{hint}")

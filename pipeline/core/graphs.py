@@ -47,6 +47,18 @@ class SceneGraph:
         relations = [relation._asdict() | {"score": self.scores.get(relation)} for relation in self.relations]
         return json.dumps({"entities": dict(self.entities), "relations": relations}, ensure_ascii=False)
 
+    def renamed(self, names: Mapping[str, str]) -> "SceneGraph":
+        """An entity that `names` lacks keeps its own."""
+        new = {
+            r: Relation(names.get(r.subject, r.subject), r.predicate, names.get(r.object, r.object))
+            for r in self.relations
+        }
+        return SceneGraph(
+            {names.get(name, name): box for name, box in self.entities.items()},
+            tuple(sorted(new.values())),
+            {new[relation]: score for relation, score in self.scores.items()},
+        )
+
     def by_pair(self) -> dict[tuple[str, str], str]:
         return {(subject, target): predicate for subject, predicate, target in self.relations}
 
@@ -91,3 +103,12 @@ def predicate_named(name: str, manifest: Manifest) -> str:
     if name in manifest.predicates:
         return name
     return next((own for own in manifest.predicates if loose_name(own) == loose_name(name)), name)
+
+
+@dataclass
+class Annotations:
+    """What labels say of a scan besides its graph."""
+
+    roles: dict[ScanId, Mapping[str, str]] = field(default_factory=dict)
+    """Of its numbered people."""
+    phases: dict[ScanId, str] = field(default_factory=dict)

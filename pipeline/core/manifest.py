@@ -68,7 +68,7 @@ class Manifest(Settings):
     """From one scan to the next."""
     patient: str | None = None
     quiet: str = "CloseTo"
-    """The commonest predicate, which pictures show as a bare line."""
+    """The predicate that is no action. Pictures show it as a bare line, and summaries leave it out."""
     splits: dict[Split, tuple[Take, ...]]
     left_out: tuple[Take, ...] = ()
     """Takes of a download that belong to no split."""

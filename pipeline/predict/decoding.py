@@ -1,7 +1,7 @@
 """From scores to scene graphs."""
 
 from collections.abc import Iterator, Mapping
-from itertools import count, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -9,11 +9,12 @@ import numpy as np
 from pydantic import BaseModel, Field
 from scipy.optimize import linear_sum_assignment
 
+from ..answers.tracking import Tracker
 from ..core.arrays import Array
 from ..core.errors import InputError, suggestion
 from ..core.files import digest, read_json, reading
 from ..core.graphs import Graphs, Relation, SceneGraph, to_box
-from ..core.manifest import Manifest, staff_name
+from ..core.manifest import MAX_STAFF, Manifest, staff_name
 from ..core.provenance import Inputs
 from ..core.takes import ScanId
 from ..core.timing import EVEN, Timeline
@@ -134,6 +135,13 @@ class Decoder:
 
     def __init__(self, decoding: Decoding, manifest: Manifest) -> None:
         self.entities, self.predicates = manifest.vocabulary
+        self.slots = manifest.slot_names()
+        self.has_staff = manifest.staff is not None
+        self.tracker = Tracker()
+        self.numbers: dict[int, int] = {}
+        """By track."""
+        self.interval_s = manifest.interval_s
+        self.time_s = 0.0
         self.related_only = manifest.rules.related_only
         self.smoothing = decoding.smoothing
         self.thresholds = decoding.threshold_array(manifest)
@@ -150,11 +158,30 @@ class Decoder:
         people = {now[i]: then[j] for i, j in pairs if affinity[i, j] >= MIN_OVERLAP}
         return {query: query for query in found if query < unique and query in before.names} | people
 
-    def _names(self, found: list[int], predecessors: dict[int, int]) -> dict[int, str]:
-        """People keep their number while they are followed. A newcomer takes the lowest free one."""
-        kept = {query: self.before.names[earlier] for query, earlier in predecessors.items()}
-        free = (name for name in map(staff_name, count()) if name not in kept.values())
-        return {q: self.entities[q] if q < len(self.entities) else kept.get(q) or next(free) for q in found}
+    def _lasting_names(self, graph: SceneGraph) -> dict[str, str]:
+        """People keep their number while they are followed, also through a short loss. A newcomer takes a free one."""
+        self.time_s += self.interval_s
+        tracks = self.tracker.push(graph, self.time_s)
+        self.numbers = {track: number for track, number in self.numbers.items() if track in self.tracker.people}
+        for track in tracks.values():
+            if track not in self.numbers:
+                free = [number for number in range(MAX_STAFF) if number not in self.numbers.values()]
+                lost = (other for other in self.numbers if other not in tracks.values())
+                self.numbers[track] = free[0] if free else self.numbers.pop(next(lost))
+        return {name: staff_name(self.numbers[track]) for name, track in tracks.items()}
+
+    def _graph(self, names: dict[int, str], scores: Array, boxes: Array) -> SceneGraph:
+        chosen = choose(scores, self.thresholds)
+        relations = {
+            Relation(names[s], self.predicates[chosen[s, o]], names[o]): float(scores[s, o, chosen[s, o]])
+            for s, o in np.argwhere(chosen < len(self.predicates)).tolist()
+            if s != o and s in names and o in names
+        }
+        entities = {name: to_box(boxes[query]) for query, name in names.items()}
+        if self.related_only:  # Such a model takes every entity for present.
+            related = {end for subject, _, target in relations for end in (subject, target)}
+            entities = {name: box for name, box in entities.items() if box or name in related}
+        return SceneGraph(entities, tuple(sorted(relations)), relations)
 
     def push(self, scan: DenseScan) -> Decoded:
         found = np.flatnonzero(scan.presence > MIN_PRESENCE).tolist()
@@ -164,18 +191,12 @@ class Decoder:
         if self.smoothing and predecessors:
             now, then = (np.ix_(side, side) for side in (list(predecessors), list(predecessors.values())))
             scores[now] += self.smoothing * (self.before.scores[then] - scores[now])
-        names = self._names(found, predecessors)
-        chosen = choose(scores, self.thresholds)
-        relations = {
-            Relation(names[s], self.predicates[chosen[s, o]], names[o]): float(scores[s, o, chosen[s, o]])
-            for s, o in np.argwhere(chosen < len(self.predicates)).tolist()
-            if s != o and s in names and o in names
-        }
-        entities = {name: to_box(scan.boxes[query]) for query, name in names.items()}
-        if self.related_only:  # Such a model takes every entity for present.
-            related = {end for subject, _, target in relations for end in (subject, target)}
-            entities = {name: box for name, box in entities.items() if box or name in related}
-        graph = SceneGraph(entities, tuple(sorted(relations)), relations)
+        names = {query: self.slots[query] for query in found}
+        graph = self._graph(names, scores, scan.boxes)
+        if self.has_staff:
+            lasting = self._lasting_names(graph)
+            graph = graph.renamed(lasting)
+            names = {query: lasting.get(name, name) for query, name in names.items()}
         self.before = Decoded(graph, names, scores, scan.boxes)
         return self.before
 

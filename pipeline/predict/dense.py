@@ -82,7 +82,9 @@ def _read(path: Path, *arrays: str) -> tuple[dict[ScanId, tuple[Array, ...]], Or
         takes, numbers = file["scenes"][:].T.tolist()
         if "takes" in file:
             takes = [take_named(name.decode()) for name in file["takes"][:]]
-        rows = zip(map(ScanId, takes, numbers), zip(*(file[name][:] for name in arrays)))
+        is_older = "times_s" not in file
+        columns = ([None] * len(takes) if name == "times_s" and is_older else file[name][:] for name in arrays)
+        rows = zip(map(ScanId, takes, numbers), zip(*columns))
         return dict(rows), Origin.model_validate_json(file.attrs["origin"])
 
 
@@ -91,7 +93,20 @@ def read_dense(path: Path) -> Predicted:
     return Predicted({scan: DenseScan(*row) for scan, row in rows.items()}, origin)
 
 
-def read_entities(path: Path) -> tuple[dict[ScanId, dict[str, Box | None]], Origin]:
-    """The entities that were found in each scan, under their names in the official file."""
-    rows, origin = _read(path, "names", "boxes")
-    return {s: {name.decode(): to_box(box) for name, box in zip(*row) if name} for s, row in rows.items()}, origin
+class Details(NamedTuple):
+    """What the official file leaves out of a scan, under the names that it has there."""
+
+    boxes: dict[str, Box | None]
+    queries: dict[str, int]
+    scores: Array
+    time_s: float | None
+
+
+def read_details(path: Path) -> tuple[dict[ScanId, Details], Origin]:
+    rows, origin = _read(path, "names", "boxes", "scores", "times_s")
+    details = {}
+    for scan, (names, boxes, scores, time_s) in rows.items():
+        queries = {name.decode(): query for query, name in enumerate(names) if name}
+        found = {name: to_box(boxes[query]) for name, query in queries.items()}
+        details[scan] = Details(found, queries, scores, None if time_s is None else float(time_s))
+    return details, origin

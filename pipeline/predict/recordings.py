@@ -20,18 +20,17 @@ from ..core.progress import progress_bar
 from ..core.resources import allowed_cpus
 from ..core.takes import ScanId
 from ..core.timing import Timeline
-from ..runs.saved import SavedModel, require_clouds, require_rate
-from ..sources.dataset import Dataset, check_views, open_dataset
+from ..runs.saved import SavedModel
+from ..sources.dataset import Dataset
 from ..sources.inspection import check_files
 from ..sources.photos import mark_of
 from ..sources.recording import Scan
 from ..sources.take_checks import check_geometry
 from ..sources.video import keeping_videos_open
 from ..transforms.points import without_cloud
-from .decoding import run_decoders
+from .decoding import Decoded, run_decoders
 from .decoding_file import update_decoding
 from .dense import DenseScan, Predicted
-from .live_rig import camera_order
 from .outputs import write_predictions
 from .runner import Runner, origin_of
 from .scan_inputs import Frame, ScanPreparer, scan_arrays
@@ -77,17 +76,9 @@ def _marks(scans: list[Scan], views: Sequence[int]) -> set[str]:
     return set(map(mark_of, {*photos, *(source for scan in scans for source in scan.cloud_files())}))
 
 
-def _checked_recordings(
-    model: SavedModel, data: Path, manifest: Path | None, trust: Trust
-) -> tuple[Dataset, list[int]]:
-    """Without their annotations, and with the cameras that stand for the model's views."""
+def _checked(dataset: Dataset, views: Sequence[int], trust: Trust) -> Dataset:
+    """Without its annotations."""
     problems = Problems()
-    dataset = open_dataset(data, problems, manifest, model.manifest, past_scans=model.config.model.window - 1)
-    require_rate(model, dataset.manifest, data)
-    views = camera_order(model.views, dataset.room_settings().get("prepare.views", ())) or list(model.views)
-    check_views(dataset, views, problems)
-    problems.raise_errors()
-    require_clouds(model.config, dataset.has_clouds, data)
     takes = {
         take: [replace(scan, poses=None, masks={}, instances=None) for scan in scans]
         for take, scans in dataset.takes.items()
@@ -97,7 +88,7 @@ def _checked_recordings(
     for scans in takes.values():
         check_geometry(scans, views, dataset.manifest, problems, trust)
     problems.raise_errors()
-    return dataset, views
+    return dataset
 
 
 def _predict_take(
@@ -114,11 +105,20 @@ def _predict_take(
         yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement)
 
 
+class PredictedRecordings(NamedTuple):
+    predicted: Predicted
+    decoded: dict[ScanId, Decoded]
+    timeline: Timeline
+
+    def write(self, out: Path, model: SavedModel) -> None:
+        write_predictions(out, self.predicted, self.decoded, model.manifest, self.timeline)
+
+
 def predict_recordings(
-    model: SavedModel, data: Path, out: Path, manifest: Path | None = None, trust_geometry: Trust = False
-) -> int:
-    """Returns the number of scans. The recordings' manifest gives their units and rig, and the model its vocabulary."""
-    dataset, views = _checked_recordings(model, data, manifest, trust_geometry)
+    model: SavedModel, dataset: Dataset, views: Sequence[int], trust_geometry: Trust = False
+) -> PredictedRecordings:
+    """The recordings' manifest gives their units and rig, and the model its vocabulary."""
+    dataset = _checked(dataset, views, trust_geometry)
     tell_other_cameras(model, views)
     timeline = dataset.timeline()
     total = sum(map(len, dataset.takes.values()))
@@ -134,5 +134,4 @@ def predict_recordings(
     origin = origin_of(model, digest([sorted(own) for own in marks.values()]), marks, dataset.manifest.simulated)
     origin.precision = hardware.precision
     decoded = dict(run_decoders(dense, decoding, model.manifest, timeline))
-    write_predictions(out, Predicted(dense, origin), decoded, model.manifest, timeline)
-    return len(dense)
+    return PredictedRecordings(Predicted(dense, origin), decoded, timeline)

@@ -111,7 +111,8 @@ class Predictor:
     def _fused(self, depth: Mapping[int, Array | Path | str], photos: Mapping[int, Photo]) -> Cloud:
         if not isinstance(depth, Mapping) or not depth:
             raise ValueError("give depth as depth maps by camera number")
-        self._require_views(list(depth), photos, "photo")
+        if bare := [view for view in depth if view not in photos]:
+            raise ValueError(f"each depth map needs its camera's photo, for the cloud's colours, and {bare} have none")
         readings = {}
         for view, given in sorted(depth.items()):
             with refusing(f"the depth of camera {view}"):

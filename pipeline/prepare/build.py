@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cache.annotations import write_annotations
 from ..cache.blocks import block_in
 from ..cache.index import Index, Plan, add_stage, has_index, lock_cache, read_index, write_index
 from ..cache.reader import Cache
@@ -92,6 +93,8 @@ def build_cache(
         problems.raise_errors()
         index = _index(job, opened, blocks, cache)
         write_index(cache, index)
+        if Kind.TARGETS in kinds:
+            write_annotations(cache, dataset.annotations)
         if Kind.PROJECTIONS in kinds and Kind.POINTS not in kinds:
             Cache(cache).require([POINTS], command("extract-points", "--cache", cache))
         for stage in index.stages():

@@ -1,22 +1,21 @@
 """Pictures of views, clouds and scene graphs."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from ..core.arrays import Array
-from ..core.graphs import Box, SceneGraph
-from ..core.manifest import Manifest, is_staff
-from ..scoring.matching import Renaming
+from ..core.graphs import Box, Relation, SceneGraph
 
 PANEL = (640, 480)
 INK = "#1c2430"
 FAINT = "#b9c0ca"
 RED = "#d62728"
+FAINT_RED = "#f0a3a4"
 BLUE = "#1f6fb2"
 COLOURS = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#7b52ab", "#8c564b", "#17a2b8", "#6b8e23")
 
@@ -26,34 +25,78 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def _tag(
-    draw: ImageDraw.ImageDraw, at: tuple[float, float], text: str, ink: str, fill: str, size: int, anchor: str
-) -> None:
-    left, top, right, bottom = draw.textbbox(at, text, _font(size), anchor)
+@lru_cache(maxsize=1024)
+def tag(text: str, ink: str, fill: str, size: int) -> Image.Image:
+    """Text on a plate. Drawing letters is slow, and a video repeats them."""
+    _, _, width, _ = _font(size).getbbox(text)
     pad = size // 4
-    draw.rounded_rectangle((left - pad, top - pad, right + pad, bottom + pad), pad, fill)
-    draw.text(at, text, ink, _font(size), anchor)
-
-
-def _titled(image: Image.Image, title: str) -> Image.Image:
-    _tag(ImageDraw.Draw(image), (10, image.height - 10), title, INK, "white", 16, "ld")
+    image = Image.new("RGBA", (int(width) + 2 * pad, size + 2 * pad))
+    draw = ImageDraw.Draw(image)
+    draw.rounded_rectangle((0, 0, image.width - 1, image.height - 1), pad, fill)
+    draw.text((pad, image.height / 2), text, ink, _font(size), "lm")
     return image
 
 
-def draw_view(frame: Array, boxes: Mapping[str, Box | None], pixels: Array | None, title: str) -> Image.Image:
-    image = ImageOps.contain(Image.fromarray(frame), PANEL, Image.Resampling.BICUBIC)
+class _Tags:
+    """Puts each tag at the first of its places that is free, or else where it hides the least."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        self.taken: list[tuple[int, int, int, int]] = []
+
+    def _hidden(self, corners: tuple[int, int, int, int]) -> int:
+        x0, y0, x1, y1 = corners
+        return sum(max(0, min(x1, c) - max(x0, a)) * max(0, min(y1, d) - max(y0, b)) for a, b, c, d in self.taken)
+
+    def put(self, plate: Image.Image, centres: Iterable[Sequence[float]]) -> None:
+        places = []
+        for x, y in centres:
+            left = max(0, min(round(x - plate.width / 2), self.image.width - plate.width))
+            top = max(0, min(round(y - plate.height / 2), self.image.height - plate.height))
+            places.append((left, top, left + plate.width, top + plate.height))
+            if not self._hidden(places[-1]):
+                break
+        self.taken.append(min(places, key=self._hidden))
+        self.image.paste(plate, self.taken[-1][:2], plate)
+
+    def title(self, text: str, size: int = 16) -> None:
+        self.put(tag(text, INK, "white", size), [(0, self.image.height)])
+
+
+def _places_at_box(plate: Image.Image, corners: Sequence[float]) -> Iterator[tuple[float, float]]:
+    """Above it, below it, and then ever further down its sides."""
+    x0, y0, x1, y1 = corners
+    rows = [y0 - plate.height / 2, y1 + plate.height / 2, *(y0 + (row + 0.5) * plate.height for row in range(32))]
+    return ((x, y) for y in rows for x in (x0 + plate.width / 2, x1 - plate.width / 2))
+
+
+def colours_for(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(sorted(names), cycle(COLOURS)))
+
+
+def draw_view(
+    frame: Array,
+    boxes: Mapping[str, Box | None],
+    pixels: Array | None,
+    title: str,
+    captions: Mapping[str, str] | None = None,
+    colours: Mapping[str, str] | None = None,
+) -> Image.Image:
+    """`captions` take the place of names."""
+    image = ImageOps.contain(Image.fromarray(frame), PANEL, Image.Resampling.BILINEAR)
     draw = ImageDraw.Draw(image)
     for x, y in [] if pixels is None else (pixels[pixels[:, 2] > 0, :2] * image.size).tolist():
         draw.rectangle((x - 0.5, y - 0.5, x + 0.5, y + 0.5), "#ffe400")
-    colours = dict(zip(sorted(boxes), cycle(COLOURS)))
-    placed = {name: np.multiply(box, image.size * 2).tolist() for name, box in boxes.items() if box}
+    colours = colours_for(boxes) | dict(colours or {})
+    placed = {name: np.multiply(box, image.size * 2).tolist() for name, box in sorted(boxes.items()) if box}
     for name, corners in placed.items():
         draw.rectangle(corners, outline=colours[name], width=2)
-    for name, (x0, y0, _, y1) in placed.items():
-        # People's tags go at their feet, clear of the furniture's.
-        at = x0 + 3, min(y1 + 12, image.height - 4) if is_staff(name) else max(y0 - 3, 13)
-        _tag(draw, at, name, "white", colours[name], 11, "ls")
-    return _titled(image, title)
+    tags = _Tags(image)
+    tags.title(title)
+    for name, corners in placed.items():
+        plate = tag((captions or {}).get(name, name), "white", colours[name], 13)
+        tags.put(plate, _places_at_box(plate, corners))
+    return image
 
 
 def draw_cloud(points_m: Array, colours: Array) -> Image.Image:
@@ -65,16 +108,9 @@ def draw_cloud(points_m: Array, colours: Array) -> Image.Image:
     canvas = np.full((PANEL[1] // 3, PANEL[0] // 3, 3), 255, np.uint8)
     inside = ((cells >= 0) & (cells < canvas.shape[1::-1])).all(axis=1)
     canvas[cells[inside, 1], cells[inside, 0]] = colours[order][inside]
-    title = "cloud from above, {:.1f} x {:.1f} m".format(*(high - low))
-    return _titled(Image.fromarray(canvas).resize(PANEL, Image.Resampling.NEAREST), title)
-
-
-def renamed(predicted: SceneGraph, renaming: Renaming, manifest: Manifest) -> SceneGraph:
-    """The prediction under the true entities' names. One that stands for none of them gets a question mark."""
-    mark = "" if manifest.rules.related_only else "?"  # Such labels do not say who else is there.
-    names = {name: renaming.get(name, name + mark) for name in predicted.entities}
-    relations = tuple(r._replace(subject=names[r.subject], object=names[r.object]) for r in predicted.relations)
-    return SceneGraph({names[name]: box for name, box in predicted.entities.items()}, relations)
+    image = Image.fromarray(canvas).resize(PANEL, Image.Resampling.NEAREST)
+    _Tags(image).title("cloud from above, {:.1f} x {:.1f} m".format(*(high - low)))
+    return image
 
 
 def _arrow(draw: ImageDraw.ImageDraw, start: Array, end: Array, colour: str) -> None:
@@ -90,8 +126,8 @@ def draw_graph(
     graph: SceneGraph, title: str, quiet: str, truth: SceneGraph | None = None, nodes: Sequence[str] = ()
 ) -> Image.Image:
     """Against a `truth`, whatever differs from it is red. The `quiet` predicate is a bare line."""
-    image = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")
-    draw = ImageDraw.Draw(image)
+    lines = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")  # Halving it smooths them.
+    draw = ImageDraw.Draw(lines)
     nodes = nodes or sorted(graph.entities)
     angles = {name: 2 * math.pi * (number + 0.25) / len(nodes) for number, name in enumerate(nodes)}
     at = {name: np.array([640 + 480 * math.sin(angle), 450 - 390 * math.cos(angle)]) for name, angle in angles.items()}
@@ -99,25 +135,28 @@ def draw_graph(
     true = (truth or graph).by_pair()
     labels = []
     for pair in sorted(shown.keys() | true.keys(), key=lambda pair: (shown.get(pair) != quiet, pair)):
-        start = at[pair[0]]
-        end = at[pair[1]]
-        wrong = shown.get(pair) != true.get(pair)
-        if shown.get(pair) == quiet and not wrong:
-            draw.line([*start, *end], FAINT, 3)
-        else:
-            _arrow(draw, start, end, RED if wrong else BLUE)
-            labels.append(
-                (start + 0.38 * (end - start), shown.get(pair) or f"missed {true[pair]}", RED if wrong else BLUE)
-            )
-    for (x, y), text, colour in labels:
-        _tag(draw, (x, y), text, colour, "white", 26, "mm")
-    for name, (x, y) in at.items():
-        _tag(draw, (x, y), name, *(("white", INK) if name in graph.entities else (INK, "#e8ebef")), 26, "mm")
-    return _titled(image.reduce(2), title + f" (grey lines: {quiet})" * (quiet in shown.values()))
+        start, end = at[pair[0]], at[pair[1]]
+        is_wrong = shown.get(pair) != true.get(pair)
+        if {shown.get(pair), true.get(pair)} <= {quiet, None}:
+            draw.line([*start, *end], FAINT_RED if is_wrong else FAINT, 3)
+            continue
+        colour = RED if is_wrong else BLUE
+        _arrow(draw, start, end, colour)
+        score = graph.scores.get(Relation(pair[0], shown.get(pair, ""), pair[1]))
+        text = shown[pair] + ("" if score is None else f" {score:.2f}") if pair in shown else f"missed {true[pair]}"
+        truly = f", truly {true[pair]}" if is_wrong and pair in shown and pair in true else ""
+        labels.append((tag(text + truly, colour, "white", 13), start / 2, end / 2))
+    tags = _Tags(lines.reduce(2))
+    tags.title(title + f" (thin lines: {quiet})" * (quiet in shown.values()))
+    for name, centre in at.items():
+        tags.put(tag(name, *(("white", INK) if name in graph.entities else (INK, "#e8ebef")), 13), [centre / 2])
+    for plate, start, end in labels:
+        tags.put(plate, (start + share * (end - start) for share in (0.38, 0.5, 0.28, 0.6, 0.2, 0.7)))
+    return tags.image
 
 
 def draw_comparison(predicted: SceneGraph, truth: SceneGraph, quiet: str) -> list[Image.Image]:
-    """`predicted` must be `renamed`."""
+    """Both must have the same names for people."""
     nodes = sorted({*predicted.entities, *truth.entities})
     return [
         draw_graph(truth, "true", quiet, nodes=nodes),

@@ -11,12 +11,11 @@ from ..core.manifest import Manifest, Split, class_of, load_manifest
 from ..core.takes import Take
 from ..predict.decoding import Decoding, graphs_of
 from ..predict.decoding_file import update_decoding
-from ..predict.dense import Origin, read_entities
 from ..predict.from_cache import decode_split, keep_in_run
 from ..predict.runner import Runner
+from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel
 from ..scoring.matching import Rule
-from ..scoring.official import read_official
 from ..sources.label_files import Labels, begins_with_key
 from ..sources.truth import open_labels
 from .evaluation import Evaluation
@@ -55,20 +54,6 @@ def evaluate_run(model: SavedModel, cache: Cache, split: Split | None = None, ru
     return evaluate_split(runner, cache, split, update_decoding(runner, cache.path), rule)
 
 
-def _with_boxes(graphs: Graphs, dense: Path) -> tuple[Graphs, Origin | None, list[str]]:
-    """Adds the boxes from the file that `tritemp predict` wrote beside the graphs, if it still fits them."""
-    if not dense.exists():
-        return graphs, None, []
-    try:
-        entities, origin = read_entities(dense)
-    except InputError as error:
-        return graphs, None, [f"{error} So there are no boxes, and nothing says whether these takes were held out."]
-    if unfit := [scan for scan, graph in graphs.items() if graph.entities.keys() - entities.get(scan, {}).keys()]:
-        warning = f"{dense} has other entities than the predictions in {short_list(unfit)}. Its boxes are not used."
-        return graphs, origin, [warning]
-    return {scan: replace(graph, entities=entities.get(scan, {})) for scan, graph in graphs.items()}, origin, []
-
-
 def _with_boxes_of(boxed: SceneGraph, graph: SceneGraph) -> SceneGraph:
     return replace(graph, entities={name: boxed.entities.get(name) for name in graph.entities})
 
@@ -92,6 +77,11 @@ def _gaps(predicted: Graphs, truth: Graphs) -> Iterator[str]:
         )
     if extra := sorted(predicted.keys() - truth.keys()):
         yield f"{len(extra):,} predicted scans have no labels and are not scored ({short_list(extra, 3)})."
+
+
+def _of_split(graphs: Graphs, split: Split, manifest: Manifest) -> Graphs:
+    takes = set(manifest.splits.get(split, ()))
+    return {scan: graph for scan, graph in graphs.items() if scan.take in takes}
 
 
 def _of_dataset(graphs: Graphs, suffix: str, manifest: Manifest) -> Graphs:
@@ -121,24 +111,38 @@ def _by_dataset(whole: Evaluation) -> Evaluation:
     return replace(parts.pop(first), warnings=warnings, apart=parts)
 
 
+def require_prediction_file(path: Path) -> None:
+    if any(begins_with_key(path, key) for key in ("scans", "take_name")):
+        raise InputError(f"{path} is a label file. Are --predictions and --labels swapped?")
+
+
 def evaluate_file(
-    predictions: Path, labels: Path | None, named: Path | None, rule: Rule | None = None, cache: Cache | None = None
+    predictions: Path,
+    labels: Path | None,
+    named: Path | None,
+    rule: Rule | None = None,
+    cache: Cache | None = None,
+    split: Split | None = None,
 ) -> Evaluation:
     """The truth is in `labels`, or else in the cache, which also has the true boxes. `named` is a manifest."""
-    if any(begins_with_key(predictions, key) for key in ("scans", "take_name")):
-        raise InputError(f"{predictions} is a label file. Are --predictions and --labels swapped?")
+    require_prediction_file(predictions)
     manifest = cache.manifest if cache else load_manifest(named)
     read = Labels()
     if labels:
         read, manifest = open_labels(labels, manifest if cache or named else None)
         manifest = manifest.model_copy(update={"simulated": manifest.simulated or read.simulated})
-    predicted, origin, warnings = _with_boxes(read_official(predictions, manifest), predictions.with_suffix(".h5"))
+    predicted, origin, warnings, _ = read_predictions(predictions, manifest)
     truth = cache.graphs(None, origin.view if origin else None) if cache else {}
     if labels:
         truth = {scan: _with_boxes_of(truth.get(scan, graph), graph) for scan, graph in read.graphs.items()}
+    if split:
+        predicted, truth = (_of_split(graphs, split, manifest) for graphs in (predicted, truth))
     if not predicted.keys() & truth.keys():
         ours, theirs = (sorted({scan.take for scan in side}) for side in (predicted, truth))
-        raise InputError(f"{predictions} has no labelled scan: its takes are {ours}, and the labels' are {theirs}.")
+        within = f" in the {split} split" if split else ""
+        raise InputError(
+            f"{predictions} has no labelled scan{within}: its takes are {ours}, and the labels' are {theirs}."
+        )
     if labels is None or labels.is_dir():  # These hold every split, and only those that were predicted are meant.
         truth = _in_predicted_splits(truth, predicted, manifest, read.files)
     warnings += _unknown_entities(predicted, manifest)

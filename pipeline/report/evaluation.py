@@ -1,6 +1,6 @@
 """Scores, with what a reader must know to trust them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -11,16 +11,32 @@ import pandas as pd
 from ..cache.reader import Cache
 from ..core.errors import InputError, short_list
 from ..core.files import MANIFESTS, digest
-from ..core.graphs import Graphs
+from ..core.graphs import Graphs, SceneGraph
 from ..core.manifest import Manifest, load_manifest
 from ..core.provenance import Inputs
-from ..core.takes import Take
+from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
 from ..predict.decoding import Decoding
 from ..predict.dense import Origin
 from ..runs.saved import SavedModel
+from ..scoring.marking import Marker
 from ..scoring.matching import Rule, can_match_boxes
-from ..scoring.scores import Scores, most_frequent, score
+from ..scoring.mistakes import Mistake, mistakes, predicted_names
+from ..scoring.scores import EMPTY, Scores, most_frequent, score
+
+
+def exposure(origin: Origin | None, takes: Sequence[Take]) -> list[str]:
+    """Why these takes are not held out. Empty if they are, or if the model is not one of ours."""
+    if origin is None:
+        return []
+    notes = []
+    if seen := sorted({*takes} & {*origin.trained_on}):
+        notes.append(f"Not held out: the model, or one that it was started from, was trained on takes {seen}.")
+    if seen := sorted({*takes} & {*origin.tuned_on}):
+        notes.append(f"Not held out: weights were chosen, and the decoding fitted, on takes {seen}.")
+    if not origin.history_is_whole:
+        notes.append("Perhaps not held out: there is no record of what the weights that it started from had seen.")
+    return notes
 
 
 class Published(NamedTuple):
@@ -62,6 +78,18 @@ class Evaluation:
     def table(self) -> pd.DataFrame:
         return self.scores.table()
 
+    def true_graph(self, scan: ScanId) -> SceneGraph:
+        """Under the prediction's names."""
+        return self.truth[scan].renamed(predicted_names(self.truth[scan], self.scores.renamings[scan]))
+
+    @cached_property
+    def mistakes(self) -> dict[ScanId, list[Mistake]]:
+        marker, renamings = Marker(self.manifest, self.scores.rule), self.scores.renamings
+        return {
+            scan: list(mistakes(self.predicted.get(scan, EMPTY), self.truth[scan], renamings[scan], marker))
+            for scan in self.scores.scans
+        }
+
     @property
     def simulated(self) -> bool:
         return self.manifest.simulated or bool(self.origin and self.origin.simulated)
@@ -93,17 +121,7 @@ class Evaluation:
         return [f"Published {name}: {scores}. {published.note}"]
 
     def exposure(self) -> list[str]:
-        """Why these takes are not held out. Empty if they are, or if the model is not one of ours."""
-        if self.origin is None:
-            return []
-        notes = []
-        if seen := sorted({*self.takes} & {*self.origin.trained_on}):
-            notes.append(f"Not held out: the model, or one that it was started from, was trained on takes {seen}.")
-        if seen := sorted({*self.takes} & {*self.origin.tuned_on}):
-            notes.append(f"Not held out: weights were chosen, and the decoding fitted, on takes {seen}.")
-        if not self.origin.history_is_whole:
-            notes.append("Perhaps not held out: there is no record of what the weights that it started from had seen.")
-        return notes
+        return exposure(self.origin, self.takes)
 
     def cautions(self) -> list[str]:
         """Reasons not to take the figures at face value."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..answers.learnt import LEARNT, learn, read_learnt, teaching_takes
 from ..cache.reader import Cache
 from ..cache.text import LLAVA_MED
 from ..core.config import MachineSettings, override
@@ -67,11 +68,13 @@ def export_model(model: SavedModel, cache: Cache, out: Path) -> None:
         split: evaluate_split(runner, cache, split, decoding) for split in _SCORED if cache.has_labels(split)
     }
     record = _portable_record(model)
+    learnt = read_learnt(model.folder / LEARNT) if (model.folder / LEARNT).exists() else learn(teaching_takes(cache))
     text_models = {record.text_model, *(ancestor.text_model for ancestor in record.history.ancestors)} - {None}
     llava_med = Path(LLAVA_MED).name
     card = render("card.md.jinja", record=record, evaluations=evaluations, text_models=text_models, llava_med=llava_med)
-    with publishing(out, "model", [BEST, DECODING, CARD, RECORD], precious=[CARD]) as draft:
+    with publishing(out, "model", [BEST, DECODING, LEARNT, CARD, RECORD], precious=[CARD]) as draft:
         (draft / BEST).write_bytes(model.weights.content())
         write_json(draft / DECODING, decoding.model_dump(), indent=None)
+        write_json(draft / LEARNT, learnt.model_dump(), indent=None)
         write_text(draft / CARD, card)
         write_run(draft, record)

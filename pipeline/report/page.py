@@ -7,53 +7,54 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from ..core.arrays import Array
 from ..core.files import write_json, write_text
 from ..core.manifest import class_of
 from ..core.tables import terminal_text, write_csv
-from ..core.takes import Take
+from ..core.takes import ScanId, Take
 from ..core.writing import publishing
 from ..runs.record import read_metrics
 from ..scoring.matching import box_array, overlaps
+from ..scoring.mistakes import Mistake
 from ..scoring.scores import EMPTY, Scores, period_of
-from .drawing import draw_comparison, draw_view, renamed, sheet
+from .drawing import draw_comparison, draw_view, sheet
 from .evaluation import Evaluation
 from .templating import render
+from .timelines import Segment, segments
 
 TABLE = "per_predicate.csv"
 BY_TAKE = "per_take.csv"
 INPUTS = "report_inputs.json"
 PAGE = "report.html"
-WORST_SCANS = 4
+ERRORS = "errors.csv"
+WEAK_F1 = 0.85
+WORST_SCANS = 2
+"""Of each weak predicate."""
 CURVES = {"loss": "Training loss", "val_macro_f1": "Validation F1, plain decoding", "samples_per_s": "Samples a second"}
-
-
-Spans = list[tuple[float, float]]
 
 
 class Chart(NamedTuple):
     take: Take
-    length_s: float
-    unit: str
-    rows: list[tuple[str, Spans, Spans]]
-    """For each predicate, the seconds from and to which it is true, and those in which it is predicted."""
+    start_s: float
+    end_s: float
+    counts_rows: bool
+    rows: dict[str, list[Segment]]
 
 
-def _chart(scores: Scores, take: Take) -> Chart:
+class WorstScan(NamedTuple):
+    scan: ScanId
+    mistakes: list[Mistake]
+    jpeg: str
+    """In base 64."""
+
+
+def _chart(evaluation: Evaluation, take: Take) -> Chart:
+    scores, timeline = evaluation.scores, evaluation.timeline
     scans = scores.scans[scores.span(take)]
-    confusion = scores.confusion[scores.span(take)]
-    timeline = scores.timeline
-
-    def spans(holds: Array) -> Spans:
-        sequences = timeline.events([scans[index] for index in np.flatnonzero(holds)])
-        return [(timeline.start_s(own[0]), timeline.end_s(own[-1])) for own in sequences]
-
-    true, predicted = (map(spans, confusion.sum(axis=axis).T) for axis in (2, 1))
-    rows = zip(scores.predicates, true, predicted)
-    return Chart(take, timeline.end_s(scans[-1]), "rows" if timeline.counts_rows(take) else "s", list(rows))
+    truth = {scan: evaluation.true_graph(scan) for scan in scans}
+    rows = segments(scans, truth, evaluation.predicted, scores.predicates, timeline)
+    return Chart(take, timeline.start_s(scans[0]), timeline.end_s(scans[-1]), timeline.counts_rows(take), rows)
 
 
 def _curves(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
@@ -82,21 +83,44 @@ def detector_recall(evaluation: Evaluation) -> list[tuple[str, int, float, float
     return [(c, true[c], found[c] / true[c], met[c] / boxed[c] if boxed[c] else None) for c in classes]
 
 
-def _worst_scans(evaluation: Evaluation) -> Iterator[tuple[str, int, str]]:
+def _picture(evaluation: Evaluation, scan: ScanId) -> str:
+    predicted, cache = evaluation.predicted.get(scan, EMPTY), evaluation.cache
+    panels = draw_comparison(predicted, evaluation.true_graph(scan), evaluation.manifest.quiet)
+    if cache and evaluation.origin and cache.holds(scan):
+        panels.insert(
+            0, draw_view(cache.frame(scan, evaluation.origin.view), predicted.entities, None, "predicted boxes")
+        )
+    picture = BytesIO()
+    sheet(panels, len(panels)).save(picture, "JPEG", quality=80)
+    return base64.b64encode(picture.getvalue()).decode()
+
+
+def _worst_scans(evaluation: Evaluation, predicate: str) -> Iterator[WorstScan]:
     """At most one from each period of time, since neighbours look alike."""
-    scores, cache = evaluation.scores, evaluation.cache
-    errors = scores.confusion.sum(axis=(1, 2)) - scores.confusion.trace(axis1=1, axis2=2)
-    ranked = sorted((count, scan) for count, scan in zip(errors.tolist(), scores.scans) if count)
-    by_period = {period_of(scan, scores.timeline): (count, scan) for count, scan in ranked}
-    for count, scan in sorted(by_period.values(), reverse=True)[:WORST_SCANS]:
-        predicted = renamed(evaluation.predicted.get(scan, EMPTY), scores.renamings[scan], evaluation.manifest)
-        panels = draw_comparison(predicted, evaluation.truth[scan], evaluation.manifest.quiet)
-        if cache and evaluation.origin and cache.holds(scan):
-            frame = cache.frame(scan, evaluation.origin.view)
-            panels.insert(0, draw_view(frame, predicted.entities, None, "predicted boxes"))
-        picture = BytesIO()
-        sheet(panels, len(panels)).save(picture, "JPEG", quality=85)
-        yield str(scan), count, base64.b64encode(picture.getvalue()).decode()
+    wrong = {
+        scan: [own for own in mistakes if predicate in (own.truth, own.prediction)]
+        for scan, mistakes in evaluation.mistakes.items()
+    }
+
+    def badness(scan: ScanId) -> tuple[int, float]:
+        return len(wrong[scan]), max(own.score or 0 for own in wrong[scan])
+
+    by_period = {period_of(scan, evaluation.timeline): scan for scan in sorted(filter(wrong.get, wrong), key=badness)}
+    for scan in sorted(by_period.values(), key=badness, reverse=True)[:WORST_SCANS]:
+        yield WorstScan(scan, wrong[scan], _picture(evaluation, scan))
+
+
+def _weak_predicates(scores: Scores) -> dict[str, float]:
+    """With their F1, from the worst. That one counts however good it is, unless it has no mistake."""
+    tally = scores.tally()
+    f1 = zip(tally.f1().predicates.tolist(), scores.predicates, tally.true)
+    ranked = sorted((own, name) for own, name, pairs in f1 if pairs and own < 1)
+    return {name: own for place, (own, name) in enumerate(ranked) if own < WEAK_F1 or not place}
+
+
+def _errors(evaluation: Evaluation) -> pd.DataFrame:
+    rows = [(str(scan), *mistake) for scan, mistakes in evaluation.mistakes.items() for mistake in mistakes]
+    return pd.DataFrame(rows, columns=["scan", *Mistake._fields]).astype({"score": float}).round(3)
 
 
 def write_report(evaluation: Evaluation, out: Path) -> str:
@@ -118,15 +142,16 @@ def write_report(evaluation: Evaluation, out: Path) -> str:
         if published
         else {},
         confusion=scores.confusion.sum(axis=0).tolist(),
-        timelines=[_chart(scores, take) for take in evaluation.takes],
+        timelines=[_chart(evaluation, take) for take in evaluation.takes],
         curves=list(_curves(evaluation)),
         recall=detector_recall(evaluation),
-        worst=list(_worst_scans(evaluation)),
+        worst=[(name, f1, list(_worst_scans(evaluation, name))) for name, f1 in _weak_predicates(scores).items()],
     )
-    with publishing(out, "report", [TABLE, *apart, BY_TAKE, INPUTS, PAGE]) as draft:
+    with publishing(out, "report", [TABLE, *apart, BY_TAKE, ERRORS, INPUTS, PAGE]) as draft:
         for name, table in ({TABLE: evaluation.table} | apart).items():
             write_csv(draft / name, table)
         write_csv(draft / BY_TAKE, pd.concat(by_take, names=["take", None]).reset_index("take"))
+        write_csv(draft / ERRORS, _errors(evaluation))
         write_json(draft / INPUTS, evaluation.inputs())
         write_text(draft / PAGE, page)
     return "\n".join([terminal_text(evaluation.table), "", *facts, *cautions, f"Wrote {out / TABLE} and {out / PAGE}."])

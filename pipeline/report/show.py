@@ -1,7 +1,7 @@
 """`tritemp show`: one scan of the cache."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from ..core.graphs import SceneGraph
 from ..core.takes import ScanId
 from ..predict.from_cache import predict_one
 from ..runs.saved import SavedModel
+from ..scoring.mistakes import predicted_names
 from ..scoring.scores import score
-from .drawing import draw_cloud, draw_comparison, draw_graph, draw_view, renamed, sheet
+from .drawing import draw_cloud, draw_comparison, draw_graph, draw_view, sheet
 
 
 def _views(cache: Cache, model: SavedModel | None) -> tuple[int, ...]:
@@ -43,34 +44,33 @@ def describe_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -
     return found | ({"predicted": plain(predict_one(model, cache, scan))} if model else {})
 
 
-def _true_panels(cache: Cache, scan: ScanId, views: tuple[int, ...]) -> Iterator[Image.Image]:
+def _true_panels(cache: Cache, scan: ScanId, views: tuple[int, ...], names: Mapping[str, str]) -> Iterator[Image.Image]:
     title = f"simulated {scan}" if cache.manifest.simulated else str(scan)
     for view in views:
         pixels = cache.read(Stage(Kind.PROJECTIONS, view), "pixels", scan) if cache.index.has_points else None
-        yield draw_view(cache.frame(scan, view), cache.graph(scan, view).entities, pixels, f"{title}, view {view}")
+        boxes = cache.graph(scan, view).renamed(names).entities
+        yield draw_view(cache.frame(scan, view), boxes, pixels, f"{title}, view {view}")
     cloud = cache.cloud(scan) if cache.index.has_points else None
     if cloud and len(cloud.points_m):
         yield draw_cloud(*cloud)
 
 
 def draw_scan(cache: Cache, scan: ScanId, model: SavedModel | None = None) -> Image.Image:
-    views = _views(cache, model)
+    """With a model, people have the names that it gives them."""
+    views, quiet = _views(cache, model), cache.manifest.quiet
     cache.require(cache.index.input_stages(views))
-    panels = list(_true_panels(cache, scan, views))
     truth = cache.graph(scan, views[0])
-    quiet = cache.manifest.quiet
     if model is None:
-        return sheet([*panels, draw_graph(truth, "true" if truth.entities else "no labels", quiet)], 2)
+        graph = draw_graph(truth, "true" if truth.entities else "no labels", quiet)
+        return sheet([*_true_panels(cache, scan, views, {}), graph], 2)
     predicted = predict_one(model, cache, scan)
+    names = predicted_names(truth, score({scan: predicted}, {scan: truth}, cache.manifest).renamings[scan])
     if truth.entities:
-        predicted = renamed(
-            predicted, score({scan: predicted}, {scan: truth}, cache.manifest).renamings[scan], cache.manifest
-        )
-        graphs = draw_comparison(predicted, truth, quiet)
+        graphs = draw_comparison(predicted, truth.renamed(names), quiet)
     else:
         graphs = [draw_graph(predicted, "predicted", quiet)]
     found = draw_view(cache.frame(scan, views[0]), predicted.entities, None, "predicted boxes")
-    return sheet([*panels, found, *graphs], 3)
+    return sheet([*_true_panels(cache, scan, views, names), found, *graphs], 3)
 
 
 def _signature(picture: Image.Image) -> str:

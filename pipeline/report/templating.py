@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from ..core.tables import latex_text
+from .axis import clock, ticks
 
 
 def render(template: str, **values: Any) -> str:
@@ -17,4 +18,6 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     templates.filters["latex"] = latex_text
+    templates.filters["clock"] = clock
+    templates.globals["ticks"] = ticks
     return templates.get_template(template).render(values)

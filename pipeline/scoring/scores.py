@@ -79,6 +79,12 @@ class Scores:
     def headline_name(self) -> str:
         return OFFICIAL if self.related_only else self.macro_name
 
+    @property
+    def headline_meaning(self) -> str:
+        if self.related_only:
+            return "means over the labels that have true examples, with none"
+        return f"means over the {len(self.predicates)} predicates, without none"
+
     def headline(self, measure: ByLabel) -> Array:
         """The mean that results on this dataset are given in."""
         return measure.macro_official if self.related_only else measure.macro
@@ -159,7 +165,7 @@ class Scores:
         return table.head(len(self.labels) + len(self.mean_names))
 
 
-def _checked_rule(rule: Rule | None, predicted: Graphs, truth: Graphs, manifest: Manifest) -> Rule:
+def checked_rule(rule: Rule | None, predicted: Graphs, truth: Graphs, manifest: Manifest) -> Rule:
     if rule not in (None, *get_args(Rule)):
         raise InputError(f"There is no matching rule {rule!r}. {suggestion(str(rule), get_args(Rule))}")
     if not manifest.staff:
@@ -177,7 +183,7 @@ def score(
     predicted: Graphs, truth: Graphs, manifest: Manifest, rule: Rule | None = None, timeline: Timeline = EVEN
 ) -> Scores:
     """Scores every scan of `truth`. One that `predicted` lacks counts as a graph without relations."""
-    marker = Marker(manifest, _checked_rule(rule, predicted, truth, manifest))
+    marker = Marker(manifest, checked_rule(rule, predicted, truth, manifest))
     scans = sorted(truth)
     confusion = np.zeros((len(scans), *marker.shape), np.int32)
     about_others = np.zeros((len(scans), len(marker.labels)), np.int32)

@@ -17,6 +17,7 @@ from ..sources.label_files import LABEL_FILES
 from ..sources.layouts.four_d_or import download
 from ..sources.layouts.four_d_or.calibration import calibration_record
 from ..sources.layouts.four_d_or.labels import label_record
+from ..sources.layouts.four_d_or.phases import PHASE_FILE, phase_record
 from ..sources.layouts.four_d_or.poses import pose_record
 from .filming import ScriptedTake, cameras_of, film
 from .open3d_loader import load_open3d
@@ -92,3 +93,6 @@ def write_shared_files(root: Path, takes: Sequence[ScriptedTake], manifest_file:
         own = [take for take in takes if take.manifest.split_of(take.number) == split]
         records = [record for take in own for record in label_records(take)]
         write_json(root / "labels" / LABEL_FILES[split], {"simulated": True, "scans": records}, indent=None)
+    for take in takes:
+        if take.phases():
+            write_json(root / "labels" / PHASE_FILE.format(take.number), phase_record(take.phases()), indent=None)

@@ -21,6 +21,7 @@ from ..core.timing import EVEN
 from ..sources.dataset import MANIFEST_FILE
 from ..sources.layouts.plain.calibration import CALIBRATION_FILE, calibration_table
 from ..sources.layouts.plain.draft import phrase_of
+from ..sources.layouts.plain.spreadsheet import PHASE_COLUMNS
 from ..transforms.boxes import bounds
 from .filming import ScriptedTake, cameras_of, film
 from .performance import Scene, cast_of
@@ -130,6 +131,8 @@ def write_take(root: Path, take: ScriptedTake) -> None:
     for view, camera in cameras.items():
         write_json(folder / f"cam{view}_boxes.json", _coco(boxes[view], camera.size_px), indent=None)
     write_csv(folder / "labels.csv", _intervals(take))
+    if phases := [(phase, first, last + 1) for phase, first, last in take.phases()]:
+        write_csv(folder / "phases.csv", pd.DataFrame(phases, columns=PHASE_COLUMNS))
 
 
 def write_shared_files(root: Path, takes: Sequence[ScriptedTake], _: Path | None) -> None:

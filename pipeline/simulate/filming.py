@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,11 @@ class ScriptedTake:
     cues: list[Cue]
     manifest: Manifest
     filming: Filming
+
+    def phases(self) -> list[tuple[str, int, int]]:
+        """Each one's name, first and last scan."""
+        runs = ((phase, list(own)) for phase, own in groupby(range(len(self.cues)), lambda at: self.cues[at].phase))
+        return [(phase, scans[0], scans[-1]) for phase, scans in runs if phase]
 
     def __repr__(self) -> str:
         return f"take {self.number}"

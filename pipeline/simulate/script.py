@@ -1,5 +1,6 @@
 """A knee replacement as a sequence of scene graphs, different in every take."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Cue(NamedTuple):
 
     graph: SceneGraph
     roles: Mapping[str, str]
+    phase: str | None = None
 
 
 class Part(NamedTuple):
@@ -51,37 +53,48 @@ def _work(predicate: str) -> tuple[tuple[str, str], ...]:
     return ((predicate, PATIENT), HOLD) if predicate in WITH_TOOL else ((predicate, PATIENT),)
 
 
-def _surgery(rng: np.random.Generator) -> Iterator[Step]:
+def _surgery(rng: np.random.Generator) -> Iterator[tuple[str, Step]]:
     """The order that medicine fixes is kept, and the rest is shuffled."""
     bone = rng.permutation(["Sawing", "Drilling", "Hammering", "Touching", "Preparing", "Sawing", "Drilling"]).tolist()
-    opening = [*rng.permutation(["Preparing", "Cleaning", "Touching"]).tolist(), "Cutting"]
+    opening = rng.permutation(["Preparing", "Cleaning", "Touching"]).tolist()
     closing = rng.permutation(["Cementing", "Hammering", "Preparing"]).tolist()
-    plan = [*opening, *bone, *closing, "Suturing"]
+    by_phase = {
+        "patient_prep": opening,
+        "knee_prep": ["Cutting", *bone],
+        "knee_insert": closing,
+        "surgery_conclusion": ["Suturing"],
+    }
+    plan = [(phase, predicate) for phase, predicates in by_phase.items() for predicate in predicates]
+    counts = Counter(predicate for _, predicate in plan)
     waiting = [(), (HOLD,), (("Touching", TRAY),), (("Touching", TRAY), HOLD), _work("Cleaning"), _work("Preparing")]
-    for predicate in plan:
+    for phase, predicate in plan:
         if predicate in WITH_TOOL:
-            handing = (("Assisting", SURGEON), HOLD)
-            yield Step(1.5, {SURGEON: Part(BEDSIDE, (HOLD,) * int(rng.integers(2))), ASSISTANT: Part(BY_TRAY, handing)})
+            taking = Part(BEDSIDE, (HOLD,) * int(rng.integers(2)))
+            yield phase, Step(1.5, {SURGEON: taking, ASSISTANT: Part(BY_TRAY, (("Assisting", SURGEON), HOLD))})
         for _ in range(2):
             aside = waiting[rng.choice(len(waiting), p=[0.3, 0.2, 0.15, 0.1, 0.1, 0.15])]
-            length = 2.2 if plan.count(predicate) > 1 else 3.5
-            yield Step(length, {SURGEON: Part(BEDSIDE, _work(predicate)), ASSISTANT: Part(BY_TRAY, aside)})
+            length = 2.2 if counts[predicate] > 1 else 3.5
+            yield phase, Step(length, {SURGEON: Part(BEDSIDE, _work(predicate)), ASSISTANT: Part(BY_TRAY, aside)})
         pause = Part(BEDSIDE, (HOLD,) * int(rng.integers(2)))
-        yield Step(1.2, {SURGEON: pause, ASSISTANT: Part(BY_TRAY, waiting[rng.integers(4)])})
+        yield phase, Step(1.2, {SURGEON: pause, ASSISTANT: Part(BY_TRAY, waiting[rng.integers(4)])})
 
 
-def _steps(rng: np.random.Generator) -> Iterator[Step]:
+def _steps(rng: np.random.Generator) -> Iterator[tuple[str, Step]]:
+    """Each with its phase."""
     wheeling = Part(BEDSIDE, (("Operating", TABLE),))
     first, second = rng.permutation([NURSE, ANAESTHETIST]).tolist()
-    yield Step(2, {NURSE: Part()}, "away")
-    yield Step(3, {ANAESTHETIST: Part((TRAY,), (("Touching", TRAY),))}, "away")
-    yield Step(4, {first: wheeling, second: Part(BEDSIDE) if rng.random() < 0.5 else wheeling}, "loose")
-    yield Step(2, {ANAESTHETIST: Part((*BEDSIDE, MACHINE), (("Touching", MACHINE),))})
-    yield Step(3, {ANAESTHETIST: Part((*BEDSIDE, MACHINE)), SURGEON: Part()})
+    yield "sterile", Step(2, {NURSE: Part()}, "away")
+    yield "sterile", Step(3, {ANAESTHETIST: Part((TRAY,), (("Touching", TRAY),))}, "away")
+    yield "roll_in", Step(4, {first: wheeling, second: Part(BEDSIDE) if rng.random() < 0.5 else wheeling}, "loose")
+    yield "roll_in", Step(2, {ANAESTHETIST: Part((*BEDSIDE, MACHINE), (("Touching", MACHINE),))})
+    yield "roll_in", Step(3, {ANAESTHETIST: Part((*BEDSIDE, MACHINE)), SURGEON: Part()})
     yield from _surgery(rng)
-    yield Step(3, {SURGEON: Part(), ASSISTANT: Part((TRAY,)), ANAESTHETIST: Part((*BEDSIDE, MACHINE))})
-    yield Step(4, {second: wheeling}, "loose")
-    yield Step(3, {}, "away")
+    yield (
+        "surgery_conclusion",
+        Step(3, {SURGEON: Part(), ASSISTANT: Part((TRAY,)), ANAESTHETIST: Part((*BEDSIDE, MACHINE))}),
+    )
+    yield "roll_out", Step(4, {second: wheeling}, "loose")
+    yield "cleanup", Step(3, {}, "away")
 
 
 def _nurse(rng: np.random.Generator) -> Iterator[Part | None]:
@@ -110,7 +123,7 @@ def _cue(step: Step, parts: Mapping[str, Part], order: list[str]) -> Cue:
 
 
 def write_script(scans: int, rng: np.random.Generator) -> list[Cue]:
-    steps = list(_steps(rng))
+    phases, steps = zip(*_steps(rng))
     weights = np.array([step.length for step in steps]) * rng.lognormal(0, 0.35, len(steps))
     total = max(scans, SHORTEST_SCRIPT)
     ends = np.round(np.cumsum(weights) / weights.sum() * (total - len(steps))).astype(int)
@@ -118,8 +131,10 @@ def write_script(scans: int, rng: np.random.Generator) -> list[Cue]:
     order = rng.permutation([SURGEON, ASSISTANT, NURSE, ANAESTHETIST]).tolist()
     nurse = _nurse(rng)
     cues = []
-    for step, length in zip(steps, lengths):
+    for phase, step, length in zip(phases, steps, lengths):
         for _ in range(length):
             duty = next(nurse)
-            cues.append(_cue(step, ({} if duty is None else {NURSE: duty}) | dict(step.parts), order))
+            cues.append(
+                _cue(step, ({} if duty is None else {NURSE: duty}) | dict(step.parts), order)._replace(phase=phase)
+            )
     return [cues[index] for index in np.linspace(0, total - 1, scans).round().astype(int)]

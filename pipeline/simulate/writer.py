@@ -17,6 +17,7 @@ from ..core.manifest import Manifest, instance_of, load_manifest
 from ..core.writing import lock_folder
 from ..sources.dataset import SIMULATED_FILE
 from ..sources.layouts.four_d_or.labels import require_labels
+from ..sources.layouts.four_d_or.phases import annotations_of
 from . import as_four_d_or
 from .filming import Filming, ScriptedTake
 from .script import Cue, write_script
@@ -48,11 +49,12 @@ def _write_take(root: Path, layout: str, take: ScriptedTake) -> None:
 
 def _acted(labels: Path, manifest: Manifest) -> dict[int, list[Cue]]:
     real = require_labels(labels, manifest)
+    phases = annotations_of(real).phases
     takes: dict[int, list[Cue]] = {}
     for scan, graph in real.graphs.items():
         # A file with gaps, or that starts late, is played as if its scans followed one another.
         roles = {name: role for name, role in real.roles[scan].items() if role}
-        takes.setdefault(int(scan.take), []).append(Cue(graph, roles))
+        takes.setdefault(int(scan.take), []).append(Cue(graph, roles, phases.get(scan)))
     return takes
 
 

@@ -4,7 +4,7 @@ import os
 import pkgutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise, product
@@ -14,6 +14,7 @@ from typing import Any
 
 from ..core.config import PrepareSettings
 from ..core.errors import InputError, Problems, short_list
+from ..core.graphs import Annotations
 from ..core.manifest import SPLITS, Manifest, load_manifest
 from ..core.rules import Rules
 from ..core.takes import take_named
@@ -37,6 +38,7 @@ class Dataset:
     takes: Takes
     manifest_file: Path | None = None
     label_files: tuple[Path, ...] = ()
+    annotations: Annotations = field(default_factory=Annotations)
 
     @cached_property
     def has_clouds(self) -> bool:

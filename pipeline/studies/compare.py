@@ -68,6 +68,20 @@ def _group(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
     return list(rows.values())
 
 
+def _named(rows: list[list[Evaluation]], names: Sequence[str], sources: Sequence[str]) -> dict[str, list[Evaluation]]:
+    """There may be a name for each row, or for each source. A row of seeds then has that of its first."""
+    titles = [row[0].name for row in rows]
+    if len(names) == len(sources):
+        titles = [names[sources.index(title)] for title in titles]
+    elif len(names) == len(rows):
+        titles = list(names)
+    elif names:
+        raise InputError(f"Give a --name for each of the {len(rows)} rows: {short_list(titles, 20)}.")
+    if len(set(titles)) < len(titles):
+        raise InputError("Two rows have the same --name.")
+    return dict(zip(titles, rows))
+
+
 def _difference(seeds: Sequence[Scores], reference: Sequence[Scores]) -> tuple[float, float, float]:
     """Of the mean macro F1, with its interval."""
     difference = fmean(own.macro_f1 for own in seeds) - fmean(own.macro_f1 for own in reference)
@@ -131,7 +145,9 @@ def _require_same_labels(evaluations: Sequence[Evaluation]) -> None:
             raise InputError(f"{evaluation.name} and {first.name} are not scored on the same scans and labels.")
 
 
-def tabulate(methods: Mapping[str, Sequence[Evaluation]], out: Path | None, rule: Rule | None = None) -> Comparison:
+def tabulate(
+    methods: Mapping[str, Sequence[Evaluation]], out: Path | None, rule: Rule | None = None, per_predicate: bool = False
+) -> Comparison:
     """Differences are from the first method. With `out`, the tables are written there."""
     evaluations = [seed for seeds in methods.values() for seed in seeds]
     reference = next(iter(methods.values()))
@@ -143,19 +159,28 @@ def tabulate(methods: Mapping[str, Sequence[Evaluation]], out: Path | None, rule
     simulated = any(evaluation.simulated for evaluation in evaluations)
     table = pd.DataFrame([_row(name, seeds, reference) for name, seeds in methods.items()])
     table = table.assign(match=rule, simulated=simulated, language_model=list(map(_text_models, methods.values())))
+    scores = reference[0].scores
+    table["best"] = table[scores.headline_name] == table[scores.headline_name].max()
+    columns = {name: f"f1_{name}" for name in scores.predicates} if per_predicate else {}
     cautions = _cautions(evaluations)
     notes = [
         *cautions,
         f"Takes {reference[0].takes}, people matched by {rule}. Spread is the standard deviation over seeds.",
+        f"P, R and F1 are {scores.headline_name}: {scores.headline_meaning}. The best F1 is marked.",
         *reference[0].beside_published(),
     ]
     apart = [name for name in table if str(name).startswith(f"{OFFICIAL}_")]
-    shown = dict.fromkeys([*table.loc[:, :"difference_high"], *apart])
-    lines = [terminal_text(table[list(shown)]), "", *notes]
+    shown = dict.fromkeys([*table.loc[:, :"difference_high"], *apart, *columns.values()])
+    lines = [terminal_text(table[list(shown)].assign(best=table["best"].map({True: "*", False: ""}))), "", *notes]
     if out:
-        macro = reference[0].scores.headline_name
         latex = render(
-            "compare.tex.jinja", rows=table.to_dict("records"), macro=macro, cautions=notes, simulated=simulated
+            "compare.tex.jinja",
+            rows=table.to_dict("records"),
+            macro=scores.headline_name,
+            columns=columns,
+            best=table[[scores.headline_name, *columns.values()]].max(),
+            cautions=notes,
+            simulated=simulated,
         )
         with publishing(out, "comparison", [CSV, INPUTS, LATEX]) as draft:
             write_csv(draft / CSV, table)
@@ -175,11 +200,14 @@ def compare_sources(
     manifest: Path | None = None,
     overrides: Sequence[str] = (),
     parts: Sequence["Parts"] = (),
+    names: Sequence[str] = (),
+    per_predicate: bool = False,
 ) -> Comparison:
     """`sources` are run folders and prediction files. Files are scored against `labels`, or else a run's cache."""
     missing = [source for source in sources if not source.exists()]
     if missing or not sources:
         raise InputError(f"There is no run or prediction file {short_list(missing) or 'to compare'}.")
+    given = list(map(str, sources))
     sources = list({source.resolve(): source for source in sources}.values())
     models = open_models([source for source in sources if source.is_dir()], Changes.of_overrides(overrides), parts)
     runs = {model.folder: (model, open_cache(model, cache)) for model in models}
@@ -187,7 +215,9 @@ def compare_sources(
     if truth is None and labels is None:
         raise InputError("Prediction files need --labels to be scored against.")
     evaluations = [
-        evaluate_run(*runs[source], split) if source in runs else evaluate_file(source, labels, manifest, cache=truth)
+        evaluate_run(*runs[source], split)
+        if source in runs
+        else evaluate_file(source, labels, manifest, cache=truth, split=split)
         for source in sources
     ]
-    return tabulate({seeds[0].name: seeds for seeds in _group(evaluations)}, out, rule)
+    return tabulate(_named(_group(evaluations), names, given), out, rule, per_predicate)

@@ -13,6 +13,7 @@ from ...masks import MaskFile
 from ...recording import Scan
 from .identities import with_staff_names
 from .labels import WHERE_TO_GET, read_labels
+from .phases import annotations_of
 
 LABEL_ADVICE = f"They belong in {LABEL_FILES['train']} and {LABEL_FILES['val']}. {WHERE_TO_GET}"
 
@@ -73,4 +74,6 @@ def attach_labels(dataset: Dataset, named: Path | None, problems: Problems) -> D
         joined = [_with_staff_masks(scan, labels.roles.get(scan.id, {}), manifest) for scan in joined]
         takes[take] = with_staff_names(joined, labels.roles, manifest.patient)
     marked = manifest.model_copy(update={"simulated": manifest.simulated or labels.simulated})
+    with problems.collect():
+        dataset = replace(dataset, annotations=annotations_of(labels))
     return replace(dataset, manifest=marked, takes=takes, label_files=tuple(labels.files))

@@ -19,7 +19,7 @@ from ...folders import Folder
 from ...recording import Scan
 from .download import BLANK, BY_SIMSTATION, STAND_INS, WITHOUT_CLOUD, counted_rows, is_in_step
 from .joining import raw_graphs
-from .lists import LIST, SECOND_LIST, ListedTake, listed_takes, read_list, read_rows, read_seconds
+from .lists import LIST, SECOND_LIST, ListedTake, all_takes, read_list, read_rows, read_seconds
 
 SPARSE_CLOUD = "take_point_clouds_sparse/{}/{:06d}.pcd"
 SPARSE_POINTS = 5000
@@ -62,15 +62,18 @@ def _time_trials(take: ListedTake, root: Folder, manifest: Manifest) -> Iterator
     rows = counted_rows(take, manifest).values()
     seconds = read_seconds(root, take.name)
     astray = sum(not is_in_step(row, seconds) for row in rows)
-    yield Trial("take_jsons names the same frames as the list", not astray, f"{astray:,} rows", matters=True)
+    yield Trial("take_jsons names no other frame than the list", not astray, f"{astray:,} rows", matters=True)
+    unnamed = sum(row.record.azure is None and seconds.get(row.second, row.record).azure is not None for row in rows)
+    yield Trial("a row without a Kinect frame has none in take_jsons", not unnamed, f"{unnamed:,} rows; it is not used")
     if take.name in manifest.scans and not manifest.simulated:
         published = manifest.scans[take.name]
         detail = f"{len(rows):,} for {published:,}"
         yield Trial("there is a row for each published label", len(rows) == published, detail, matters=True)
     if second_list := take.folder.find(LIST.format(SECOND_LIST)):
         ours, theirs = ([row.second for row in read_rows(path)] for path in (take.list_file, second_list))
-        detail = f"{len(theirs):,} rows for {len(ours):,}; it is not used"
-        yield Trial("the second, `_azure` list has its rows in the same places", theirs == ours[: len(theirs)], detail)
+        unlike = [place for place, (own, other) in enumerate(zip(ours, theirs)) if own != other]
+        claim = "the second, `_azure` list, which is not used, has its rows in the same places"
+        yield Trial(claim, not unlike, f"rows {short_list(unlike, 2)}", matters=True)
 
 
 def _cloud_trials(take: ListedTake, scans: list[Scan], root: Folder, manifest: Manifest) -> Iterator[Trial]:
@@ -112,10 +115,9 @@ def _sensor_trials(take: ListedTake, scans: list[Scan], manifest: Manifest) -> I
         yield Trial(
             "simstation pictures are {}x{}".format(*SIMSTATION_PX), size_px == SIMSTATION_PX, "{}x{}".format(*size_px)
         )
-    has_masks = any(scan.masks for scan in rows)
-    yield Trial(
-        "only 009_TKA has no masks", has_masks != (take.name == "009_TKA"), "has some" if has_masks else "has none"
-    )
+    unmasked = [view for view in STAND_INS if not any(view in scan.masks for scan in rows)]
+    claim = "all takes but 009_TKA have masks for views 1, 4 and 5"
+    yield Trial(claim, not unmasked or take.name == "009_TKA", f"none for {unmasked}", matters=True)
 
 
 def _label_trials(take: ListedTake, scans: list[Scan], dataset: Dataset) -> Iterator[Trial]:
@@ -169,7 +171,7 @@ def _counts(takes: list[ListedTake], dataset: Dataset) -> Iterator[str]:
 
 def assumptions(dataset: Dataset, problems: Problems) -> Iterator[str]:
     root = Folder(dataset.root)
-    takes = [take for take in listed_takes(dataset.root, dataset.manifest) if take.name in dataset.takes]
+    takes = [take for take in all_takes(dataset.root) if take.name in dataset.takes]
     by_claim: dict[str, dict[str, Trial]] = {}
     for take in takes:
         for trial in _trials(take, dataset, root, problems):
@@ -180,7 +182,5 @@ def assumptions(dataset: Dataset, problems: Problems) -> Iterator[str]:
         where = short_list(f"{name} ({trial.detail})" if trial.detail else name for name, trial in failed.items())
         yield f"  Differs in {where}: {claim}." if failed else f"  Holds ({len(trials)} tested): {claim}."
         if any(trial.matters for trial in failed.values()):
-            problems.warnings.append(
-                f"It is assumed that {claim}, but not so in {where}. Look at them with `tritemp show`."
-            )
+            problems.warnings.append(f"It is assumed that {claim}, but not so in {where}.")
     yield from _counts(takes, dataset)

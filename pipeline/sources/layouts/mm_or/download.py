@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ...recording import Scan, Takes
 from ...room_settings import settings_for
 from ..four_d_or.download import CALIBRATION_FILE as CALIBRATION_FILE
 from ..four_d_or.download import PHOTO, depth_maps, find_masks, read_cameras
-from .lists import SECONDS, ListedTake, Record, Row, listed_takes, read_rows, read_seconds
+from .lists import SECONDS, ListedTake, Record, Row, all_takes, read_rows, read_seconds, wanted_takes
 
 MANIFEST = "mm-or"
 IS_SPARSE = True
@@ -134,6 +135,8 @@ def _read_take(take: ListedTake, root: Folder, manifest: Manifest, problems: Pro
             f"{take.list_file} and {root.file(SECONDS.format(take.name))} name other frames for the same seconds, in "
             f"{len(astray):,} of {len(rows):,} rows, so no window can be filled. Are both of take {take.name}?"
         )
+    if repeats := [number for (_, before), (number, row) in pairwise(rows.items()) if row.second == before.second]:
+        problems.warnings.append(f"{take.list_file}: rows {short_list(repeats)} have the timepoint of the row before.")
     name = take_named(take.name)
     scans: list[Scan] = []
     short = []
@@ -158,7 +161,13 @@ def read(root: Path, manifest: Manifest, problems: Problems, past_scans: int) ->
         raise InputError(f"{root} is an MM-OR download, and its manifest must be a copy of `mm-or`, with its [rules].")
     takes: Takes = {}
     listed = Folder(root)
-    for take in listed_takes(root, manifest):
+    found = all_takes(root)
+    wanted = wanted_takes(found, manifest)
+    if left_out := [take.name for take in found if take not in wanted]:
+        problems.warnings.append(
+            f"Left out: the short clips {short_list(left_out, 3)}. To read one, give it a split in the manifest."
+        )
+    for take in wanted:
         with problems.collect():
             takes[take_named(take.name)] = _read_take(take, listed, manifest, problems, past_scans)
     return takes

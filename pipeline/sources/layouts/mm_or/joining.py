@@ -12,7 +12,7 @@ from ...dataset import Dataset
 from ...folders import Folder
 from ...label_files import LABEL_FILES, begins_with_key, label_files, labels_for
 from .labels import WHERE_TO_GET, read_labels, read_raw
-from .lists import ListedTake, listed_takes
+from .lists import LIST, SECOND_LIST, ListedTake, all_takes, read_rows
 
 LABEL_ADVICE = f"Older exports have no relation_labels folders. {WHERE_TO_GET}"
 
@@ -32,6 +32,12 @@ def _require_rows(take: ListedTake, numbers: Collection[int], rows: Collection[S
         raise InputError(
             f"{source} has labels for rows {short_list(stray, 3)} of take {take.name}, which are not among the "
             f"{len(rows):,} that count in {take.list_file}. Labels go by position, so these would not fit."
+        )
+    second_list = take.folder.find(LIST.format(SECOND_LIST))
+    if second_list and len(rows) != len(numbers) == len(read_rows(second_list)):
+        raise InputError(
+            f"Take {take.name} has {len(numbers):,} labels, as {second_list} has rows, but {take.list_file.name} has "
+            f"{len(rows):,}. Labels go by position. If they follow the first, save it under the name of the second."
         )
 
 
@@ -53,7 +59,7 @@ def attach_labels(dataset: Dataset, named: Path | None, problems: Problems) -> D
     numbered = dataset.numbered()
     graphs = dict(labels.graphs)
     sources = []
-    for take in listed_takes(dataset.root, manifest):
+    for take in all_takes(dataset.root):
         rows = [scan.id for scan in numbered.get(take.name, ())]
         with problems.collect():
             if rows and take.name in file_of:

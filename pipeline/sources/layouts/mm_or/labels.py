@@ -66,7 +66,7 @@ def as_published(raw: Iterable[Triplet]) -> set[Triplet]:
 def read_raw(path: Path, manifest: Manifest) -> SceneGraph:
     with reading(path, "label file"):
         raw = _RawFile.model_validate(read_json(path, "label file")).rel_annotations
-    with naming_place(path):
+    with naming_place(f"{path}, with the relations to the operating table that the conversion adds"):
         return _graph(as_published(raw), manifest)
 
 

@@ -77,8 +77,7 @@ def recognise(root: Path) -> bool:
     return any(path.exists() for folder in folders for path in _lists(Folder(folder)).values())
 
 
-def listed_takes(root: Path, manifest: Manifest) -> list[ListedTake]:
-    """Without those that the manifest leaves out, unless there are no others."""
+def all_takes(root: Path) -> list[ListedTake]:
     takes: dict[str, ListedTake] = {}
     for folder in map(Folder, _take_folders(Folder(root))):
         lists = _lists(folder)
@@ -86,8 +85,12 @@ def listed_takes(root: Path, manifest: Manifest) -> list[ListedTake]:
             first = takes.setdefault(name, ListedTake(name, folder, path, len(lists) > 1))
             if first.list_file != path:
                 raise InputError(f"{first.list_file} and {path} are both of take {name}. Keep one.")
-    wanted = [take for name, take in takes.items() if manifest.split_of(name) or name not in manifest.left_out]
-    return wanted or list(takes.values())
+    return list(takes.values())
+
+
+def wanted_takes(takes: list[ListedTake], manifest: Manifest) -> list[ListedTake]:
+    """Without those that the manifest leaves out, unless there are no others."""
+    return [take for take in takes if manifest.split_of(take.name) or take.name not in manifest.left_out] or takes
 
 
 def read_list(path: Path) -> list[Any]:

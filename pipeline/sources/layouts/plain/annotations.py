@@ -1,7 +1,7 @@
 """Joins a take's intervals and boxes to its scans."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -10,18 +10,18 @@ import numpy as np
 
 from ....core.errors import InputError, Problems, command, naming_place, short_list, suggestion
 from ....core.files import reading
-from ....core.graphs import Box, Relation, SceneGraph, checked_graph
+from ....core.graphs import Annotations, Box, Relation, SceneGraph, checked_graph
 from ....core.manifest import Manifest
-from ....core.takes import Take
+from ....core.takes import ScanId, Take
 from ...dataset import MANIFEST_FILE, Dataset
 from ...photos import inspect_source
 from ...recording import Scan
 from .coco import read_drawn_frames
 from .folders import TakeFiles, take_folders
-from .spreadsheet import LABEL_SHEETS, LabelRow, find_sheet, name_key, read_label_rows
+from .spreadsheet import LabelRow, PhaseRow, find_sheet, name_key, read_label_rows, read_phase_rows
 from .streams import Stream, nearest, open_streams
 
-LABEL_ADVICE = f"They belong in {' or '.join(LABEL_SHEETS)}, in each take's folder."
+LABEL_ADVICE = "They belong in labels.csv or labels.xlsx, in each take's folder."
 ROUNDING_S = 1e-4
 BOX_WITHIN_S = 0.25
 """A box serves a scan that is this near in time, and within a quarter of the interval."""
@@ -60,7 +60,7 @@ def _spelt(rows: list[LabelRow], sheet: Path, manifest: Manifest) -> list[LabelR
     return spelt
 
 
-def _require_within(rows: list[LabelRow], sheet: Path, end_s: float, interval_s: float) -> None:
+def _require_within(rows: Sequence[LabelRow | PhaseRow], sheet: Path, end_s: float, interval_s: float) -> None:
     late = [row for row in rows if row.start_s > end_s + interval_s or row.end_s > 1.05 * end_s + 2 * interval_s]
     if late:
         hint = "Are these its labels, and is the rate of its frames right?"
@@ -69,6 +69,26 @@ def _require_within(rows: list[LabelRow], sheet: Path, end_s: float, interval_s:
         raise InputError(
             f"{sheet}, row {late[0].row}: it goes on to {late[0].end_s:g} s, but the take ends at {end_s:g} s. {hint}"
         )
+
+
+def _span(row: LabelRow | PhaseRow, times_s: list[float]) -> range:
+    return range(*(bisect_left(times_s, time_s - ROUNDING_S) for time_s in (row.start_s, row.end_s)))
+
+
+def _phases(sheet: Path, scans: list[Scan], interval_s: float, spellings: dict[str, str]) -> dict[ScanId, str]:
+    """`spellings` has each phase as it was first typed, in any take."""
+    rows = read_phase_rows(sheet)
+    times_s = [scan.time_s for scan in scans]
+    _require_within(rows, sheet, times_s[-1] + interval_s, interval_s)
+    by_scan: dict[ScanId, PhaseRow] = {}
+    for row in rows:
+        for place in _span(row, times_s):
+            other = by_scan.setdefault(scans[place].id, row)
+            if name_key(other.phase) != name_key(row.phase):
+                raise InputError(
+                    f"{sheet}, rows {other.row} and {row.row}: two phases overlap at {times_s[place]:g} s."
+                )
+    return {scan: spellings.setdefault(name_key(row.phase), row.phase) for scan, row in by_scan.items()}
 
 
 def _relations(
@@ -102,7 +122,7 @@ def _graphs(sheet: Path, scans: list[Scan], end_s: float, manifest: Manifest, pr
     if not rows:
         return []
     times_s = [scan.time_s for scan in scans]
-    spans = [range(*(bisect_left(times_s, time_s - ROUNDING_S) for time_s in (row.start_s, row.end_s))) for row in rows]
+    spans = [_span(row, times_s) for row in rows]
     always = manifest.entities.keys() - {row.subject for row in rows if not row.predicate}
     entities = [set(always) for _ in scans]
     for row, span in sorted(zip(rows, spans), key=lambda entry: bool(entry[0].predicate)):
@@ -179,10 +199,15 @@ def attach_labels(dataset: Dataset, named: Path | None, problems: Problems) -> D
         raise InputError(f"{dataset.root} has no {MANIFEST_FILE}. Draft one with {command('init', dataset.root)}.")
     takes = dict(dataset.takes)
     sheets = []
+    known = Annotations()
+    spellings: dict[str, str] = {}
     for take, folder in take_folders(dataset.root).items():
         with problems.collect():
             sheet = find_sheet(folder)
             if sheet and take in takes:
                 sheets.append(sheet)
                 takes[take] = _labelled(take, TakeFiles.of(folder), sheet, dataset, problems)
-    return replace(dataset, takes=takes, label_files=tuple(sheets))
+            phase_sheet = find_sheet(folder, "phases")
+            if phase_sheet and take in takes:
+                known.phases |= _phases(phase_sheet, takes[take], dataset.manifest.interval_s, spellings)
+    return replace(dataset, takes=takes, label_files=tuple(sheets), annotations=known)

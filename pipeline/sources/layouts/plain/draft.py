@@ -88,6 +88,9 @@ def _vocabulary(rows: list[LabelRow], drawn: list[str], draft: Draft) -> None:
     draft.content["predicates"] = {
         predicates[key]: phrase_of(predicates[key]) for key in sorted(predicates, key=seconds.__getitem__)
     }
+    if quiet := [predicates[key] for key in predicates if re.fullmatch(r"close[ _-]?to|near(by)?|next[ _-]?to", key)]:
+        draft.content["quiet"] = quiet[0]
+        draft.notes.append(f"{quiet[0]} is no action: pictures show it as a bare line, and summaries leave it out.")
     if rows:
         draft.notes.append(f"Entities: {short_list(entities.values(), 40)}. Each occurs at most once at a time.")
         draft.notes.append(

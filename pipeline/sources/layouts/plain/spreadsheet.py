@@ -7,27 +7,24 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from io import StringIO
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ....core.errors import InputError, Problems
 from ....core.files import MAX_FILE_BYTES, MAX_TEXT_BYTES, reading
 from ...folders import Folder
 
-LABEL_SHEETS = ("labels.csv", "labels.xlsx")
 MAX_ROWS = 1_000_000
 HEADER_WITHIN_ROWS = 50
-_HEADINGS = {
-    "subject": "subject",
-    "predicate": "predicate",
-    "object": "object",
-    "start_s": "start(time)?(s|sec|seconds|mmss)?",
-    "end_s": "end(time)?(s|sec|seconds|mmss)?",
-}
+LABEL_COLUMNS = ("subject", "predicate", "object", "start_s", "end_s")
+PHASE_COLUMNS = ("phase", "start_s", "end_s")
+_HEADINGS = {"start_s": "start(time)?(s|sec|seconds|mmss)?", "end_s": "end(time)?(s|sec|seconds|mmss)?"}
+Columns = Sequence[str]
+Row = TypeVar("Row")
 Rows = list[list[str]]
 
 
@@ -42,6 +39,13 @@ class LabelRow(NamedTuple):
     end_s: float
 
 
+class PhaseRow(NamedTuple):
+    row: int
+    phase: str
+    start_s: float
+    end_s: float
+
+
 def tidy(text: str) -> str:
     """Without spare spaces, or the mark that keeps a spreadsheet from running a name."""
     return re.sub(r"^'(?=[=+\-@])", "", " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split()))
@@ -52,31 +56,31 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold().rstrip(".")
 
 
-def _header(rows: Iterable[list[str]]) -> tuple[int, list[int]] | None:
+def _header(rows: Iterable[list[str]], names: Columns) -> tuple[int, list[int]] | None:
     """Its place among the rows, and that of each column."""
     for number, row in enumerate(islice(rows, HEADER_WITHIN_ROWS)):
         keys = [re.sub(r"[\W_]", "", name_key(cell)) for cell in row]
-        places = [[at for at, key in enumerate(keys) if re.fullmatch(pattern, key)] for pattern in _HEADINGS.values()]
+        places = [[at for at, key in enumerate(keys) if re.fullmatch(_HEADINGS.get(name, name), key)] for name in names]
         if all(places):
-            if twice := [name for name, found in zip(_HEADINGS, places) if len(found) > 1]:
+            if twice := [name for name, found in zip(names, places) if len(found) > 1]:
                 raise ValueError(f"two columns are both {twice[0]}")
             return number, [found[0] for found in places]
     return None
 
 
-def _csv_tables(path: Path) -> list[Rows]:
+def _csv_tables(path: Path, names: Columns) -> list[Rows]:
     """One for each separator with which a header shows."""
     content = path.read_bytes()
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
-        raise ValueError('it is not in UTF-8. Save it as "CSV UTF-8", or as labels.xlsx') from None
+        raise ValueError('it is not in UTF-8. Save it as "CSV UTF-8", or as .xlsx') from None
 
     def rows(separator: str, strict: bool) -> Iterator[list[str]]:
         return csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
 
     try:
-        return [list(islice(rows(mark, True), MAX_ROWS + 1)) for mark in ",;\t" if _header(rows(mark, False))]
+        return [list(islice(rows(mark, True), MAX_ROWS + 1)) for mark in ",;\t" if _header(rows(mark, False), names)]
     except csv.Error as error:
         raise ValueError(f"its quotation marks do not pair up ({error})") from None
 
@@ -108,7 +112,7 @@ def _sheet_rows(sheet: Any) -> Rows:
     return rows
 
 
-def _xlsx_tables(path: Path) -> list[Rows]:
+def _xlsx_tables(path: Path, names: Columns) -> list[Rows]:
     """One for each sheet with a header."""
     import openpyxl
 
@@ -123,7 +127,7 @@ def _xlsx_tables(path: Path) -> list[Rows]:
             tables = list(map(_sheet_rows, book.worksheets))
     except (zipfile.BadZipFile, SyntaxError, KeyError):
         raise ValueError("it is damaged, or no XLSX file") from None
-    return [rows for rows in tables if _header(rows)]
+    return [rows for rows in tables if _header(rows, names)]
 
 
 def _seconds(text: str, is_comma_decimal: bool) -> float:
@@ -138,25 +142,28 @@ def _seconds(text: str, is_comma_decimal: bool) -> float:
     return sum(float(part) * 60**power for power, part in enumerate(reversed(plain.replace(",", ".").split(":"))))
 
 
-def _label_row(row: int, cells: list[str], is_comma_decimal: bool) -> LabelRow:
-    subject, predicate, target = map(tidy, cells[:3])
-    start_s, end_s = (_seconds(cell, is_comma_decimal) for cell in cells[3:])
+def _label_row(row: int, words: list[str], start_s: float, end_s: float) -> LabelRow:
+    subject, predicate, target = words
     if not subject or bool(predicate) != bool(target):
         raise ValueError("it needs a subject, a predicate and an object; or a subject alone, to say that it is there")
     if name_key(subject) == name_key(target):
         raise ValueError(f"it joins {subject!r} to itself")
-    if end_s < start_s:
-        raise ValueError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
     return LabelRow(row, subject, predicate, target, start_s, end_s)
 
 
-def _filled_rows(path: Path) -> dict[int, list[str]]:
-    """The five columns of each row that is not empty, by the number that a spreadsheet shows for it."""
+def _phase_row(row: int, words: list[str], start_s: float, end_s: float) -> PhaseRow:
+    if not words[0]:
+        raise ValueError("it needs the name of a phase")
+    return PhaseRow(row, words[0], start_s, end_s)
+
+
+def _filled_rows(path: Path, names: Columns) -> dict[int, list[str]]:
+    """These columns of each row that is not empty, by the number that a spreadsheet shows for it."""
     with reading(path, "label sheet", MAX_TEXT_BYTES):
-        tables = (_xlsx_tables if path.suffix.lower() == ".xlsx" else _csv_tables)(path)
-        header = _header(tables[0]) if tables else None
+        tables = (_xlsx_tables if path.suffix.lower() == ".xlsx" else _csv_tables)(path, names)
+        header = _header(tables[0], names) if tables else None
         if header is None:
-            raise ValueError(f"it has no header with the columns {', '.join(_HEADINGS)}")
+            raise ValueError(f"it has no header with the columns {', '.join(names)}")
         if len(tables) > 1:
             raise ValueError("several of its sheets hold labels. Keep one")
         rows, (place, columns) = tables[0], header
@@ -169,21 +176,25 @@ def _filled_rows(path: Path) -> dict[int, list[str]]:
                     f"row {number} has more cells than the header. A decimal comma needs quotes or semicolons"
                 )
             cells = [row[at] if at < len(row) else "" for at in columns]
-            is_total = not tidy(cells[1]) and name_key("".join(cells[:3])).rstrip(":") in ("total", "sum")
-            if "".join(cells).strip() and not is_total and not _header([row]):
+            is_total = not tidy(cells[1]) and name_key("".join(cells[:-2])).rstrip(":") in ("total", "sum")
+            if "".join(cells).strip() and not is_total and not _header([row], names):
                 filled[number] = cells
         return filled
 
 
-def read_label_rows(path: Path) -> list[LabelRow]:
-    rows = _filled_rows(path)
-    times = [cell.strip() for cells in rows.values() for cell in cells[3:]]
+def _read_rows(path: Path, names: Columns, make: Callable[[int, list[str], float, float], Row]) -> list[Row]:
+    """The last two columns are times."""
+    rows = _filled_rows(path, names)
+    times = [cell.strip() for cells in rows.values() for cell in cells[-2:]]
     is_comma_decimal = any(re.search(r",(\d{1,2}|\d{4,})$|^0,", time) for time in times)
     problems = Problems()
     intervals = []
-    for number, cells in rows.items():
+    for number, (*words, start, end) in rows.items():
         try:
-            intervals.append(_label_row(number, cells, is_comma_decimal))
+            start_s, end_s = _seconds(start, is_comma_decimal), _seconds(end, is_comma_decimal)
+            intervals.append(make(number, list(map(tidy, words)), start_s, end_s))
+            if end_s < start_s:
+                raise ValueError(f"it ends at {end_s:g} s, before it starts at {start_s:g} s")
         except ValueError as error:
             problems.errors.append(f"{path}, row {number}: {error}.")
     if problems.errors:
@@ -191,16 +202,25 @@ def read_label_rows(path: Path) -> list[LabelRow]:
     return intervals
 
 
-def find_sheet(folder: Path) -> Path | None:
+def read_label_rows(path: Path) -> list[LabelRow]:
+    return _read_rows(path, LABEL_COLUMNS, _label_row)
+
+
+def read_phase_rows(path: Path) -> list[PhaseRow]:
+    return _read_rows(path, PHASE_COLUMNS, _phase_row)
+
+
+def find_sheet(folder: Path, stem: str = "labels") -> Path | None:
+    sheets = f"{stem}.csv", f"{stem}.xlsx"
     listed = Folder(folder)
-    found = [path for path in map(listed.find, LABEL_SHEETS) if path]
+    found = [path for path in map(listed.find, sheets) if path]
     if len(found) > 1:
         raise InputError(f"{folder} holds both {found[0].name} and {found[1].name}. Keep one.")
     others = [
         name
         for name in listed.names()
-        if name.startswith("labels") and name.endswith((".xls", ".ods", ".numbers", ".tsv", ".csv", ".xlsx"))
+        if name.startswith(stem) and name.endswith((".xls", ".ods", ".numbers", ".tsv", ".csv", ".xlsx"))
     ]
     if others and not found:
-        raise InputError(f"{listed.file(others[0])}: save it as {' or '.join(LABEL_SHEETS)}.")
+        raise InputError(f"{listed.file(others[0])}: save it as {' or '.join(sheets)}.")
     return found[0] if found else None

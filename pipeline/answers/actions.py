@@ -1,0 +1,65 @@
+"""Who did what to whom, from when to when, without the flicker of single scans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from ..core.graphs import Relation
+from ..core.takes import ScanId
+from ..core.timing import Timeline
+
+MAX_BREAK_S = 2.0
+"""An action goes on through a break of up to so long, if it lasts longer than that around it."""
+
+
+class Action(NamedTuple):
+    subject: str
+    predicate: str
+    object: str
+    start_s: float
+    end_s: float
+
+    @property
+    def duration_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+def _joined(fragments: list[Action]) -> list[Action]:
+    """Of one pair, in order. A break may hold other predicates, as when sawing is taken for drilling for a moment."""
+    actions: list[Action] = []
+    latest: dict[str, int] = {}
+    for fragment in fragments:
+        at = latest.get(fragment.predicate)
+        if at is not None:
+            break_s = fragment.start_s - actions[at].end_s
+            if break_s <= MAX_BREAK_S and break_s < actions[at].duration_s + fragment.duration_s:
+                actions[at:] = [actions[at]._replace(end_s=fragment.end_s)]
+                latest = {predicate: place for predicate, place in latest.items() if place <= at}
+                continue
+        latest[fragment.predicate] = len(actions)
+        actions.append(fragment)
+    return actions
+
+
+def actions_of(events: Iterable[tuple[Relation, Sequence[ScanId]]], timeline: Timeline) -> list[Action]:
+    """From one take's unbroken events, in the order of their starts."""
+    fragments = [Action(*relation, timeline.start_s(scans[0]), timeline.end_s(scans[-1])) for relation, scans in events]
+    fragments.sort(key=lambda own: (own.subject, own.object, own.start_s))
+    by_pair = groupby(fragments, lambda own: (own.subject, own.object))
+    return sorted((action for _, own in by_pair for action in _joined(list(own))), key=lambda own: (own.start_s, own))
+
+
+def _merged(spans_s: Iterable[tuple[float, float]]) -> Iterator[float]:
+    """The length that each adds to those before it."""
+    reached_s = -float("inf")
+    for start_s, end_s in sorted(spans_s):
+        yield max(0.0, end_s - max(start_s, reached_s))
+        reached_s = max(reached_s, end_s)
+
+
+def totals_s(actions: Iterable[Action]) -> dict[str, float]:
+    """By predicate, the time in which anyone does it."""
+    spans: dict[str, list[tuple[float, float]]] = {}
+    for action in actions:
+        spans.setdefault(action.predicate, []).append((action.start_s, action.end_s))
+    return {predicate: sum(_merged(own)) for predicate, own in spans.items()}

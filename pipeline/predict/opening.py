@@ -1,0 +1,20 @@
+"""Opens recordings that a model is to read."""
+
+from pathlib import Path
+
+from ..core.errors import Problems
+from ..runs.saved import SavedModel, require_clouds, require_rate
+from ..sources.dataset import Dataset, check_views, open_dataset
+from .live_rig import camera_order
+
+
+def open_recordings(model: SavedModel, data: Path, manifest: Path | None = None) -> tuple[Dataset, list[int]]:
+    """With the cameras that stand for the model's views."""
+    problems = Problems()
+    dataset = open_dataset(data, problems, manifest, model.manifest, past_scans=model.config.model.window - 1)
+    require_rate(model, dataset.manifest, data)
+    views = camera_order(model.views, dataset.room_settings().get("prepare.views", ())) or list(model.views)
+    check_views(dataset, views, problems)
+    problems.raise_errors()
+    require_clouds(model.config, dataset.has_clouds, data)
+    return dataset, views

@@ -1,0 +1,135 @@
+"""Roles, phases, actions and their files."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.metrics import f1_score
+from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal
+
+import tritemp
+from tritemp.pipeline.answers.tracking import follow, without_doubles
+from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.sources.layouts.four_d_or.labels import require_labels
+
+STAFF = ["head_surgeon", "assistant_surgeon", "circulating_nurse", "anaesthetist"]
+
+
+def save_take(labels, take, keep=lambda scan, relation: True, scans=1000):
+    graphs = require_labels(labels, load_manifest()).graphs
+    own = {scan: graph for scan, graph in graphs.items() if scan.take == take and scan.number < scans}
+    Path("p.json").write_text(
+        json.dumps({str(s): [r for r in g.relations if keep(s.number, r)] for s, g in own.items()})
+    )
+    return "p.json"
+
+
+def by_scan(path):
+    return [name for name, (first, last) in json.loads(Path(path).read_text()).items() for _ in range(first, last + 1)]
+
+
+@needs_real_files
+@pytest.mark.parametrize("take", [4, 8])
+def test_one_real_take_teaches_the_roles_and_phases_of_the_other(take):
+    rng = random.Random(7)
+    file = save_take(REAL_LABELS, take, lambda *_: rng.random() > 0.1)
+    result = tritemp.summary("out", predictions=file, labels=REAL_LABELS.parent, match="names")
+    roles = json.loads(Path("out/roles.json").read_text())
+    samples = [
+        (role.replace("-", "_"), roles[f"{take}_{record['scan']}"].get(name, "none"))
+        for record in json.loads(REAL_LABELS.read_text())["scans"]
+        for name, role in record["human_idx_to_name"].items()
+        if record["take_idx"] == take and name in record["objects"].values()
+    ]
+    phases = [by_scan(f"{folder}/phase_to_frames_{take}.json") for folder in (SHARED / "labels", "out")]
+    scores = result.scores.set_index(["task", "label"])
+    assert scores.f1["roles", "macro_staff"] == pytest.approx(f1_score(*zip(*samples), labels=STAFF, average="macro"))
+    assert scores.f1["phases", "macro"] == pytest.approx(f1_score(*phases, average="macro"))
+    assert (
+        scores.f1["roles", "macro_staff"] > 0.85
+        and scores.f1["phases", "macro"] > 0.93 > scores.clock_f1["phases", "macro"]
+    )
+    assert f"learnt from takes {12 - take}." in result.text
+
+
+@needs_real_files
+def test_a_missed_event_or_an_early_end_does_not_lose_the_other_phases():
+    true = by_scan(SHARED / "labels/phase_to_frames_8.json")
+    for file in (
+        (lambda: save_take(REAL_LABELS, 8, lambda _, r: r.predicate != "Cutting")),
+        (lambda: save_take(REAL_LABELS, 8, scans=350)),
+    ):
+        cli("summary", "--predictions", file(), "--labels", REAL_LABELS)
+        found = by_scan("summary/phase_to_frames_8.json")
+        assert found[-1] == true[len(found) - 1] and sum(map(str.__eq__, found, true)) > 0.93 * len(found)
+
+
+def test_fragments_are_joined_and_no_second_counts_twice():
+    doing = dict(enumerate("SS.SSDSS..SS.....DDD.S")) | {40: "."}
+    names = {"S": "Sawing", "D": "Drilling"}
+    rows = {
+        f"4_{at:06d}": [[f"human_{at % 3}", names[own], "Patient"]] if own in names else [] for at, own in doing.items()
+    }
+    Path("p.json").write_text(json.dumps(rows))
+    result = tritemp.summary("out", predictions="p.json")
+    assert result.actions[["subject", "predicate", "start_s", "end_s", "total_s"]].values.tolist() == [
+        ["person 1", "Sawing", 0, 12, 13],
+        ["person 1", "Drilling", 17, 20, 3],
+        ["person 1", "Sawing", 21, 22, 13],
+    ]
+    assert "No phases have been learnt" in result.text and not Path("out/roles.json").exists()
+
+
+def test_people_are_followed_through_a_loss_and_a_double_is_left_out():
+    left, right = (0.1, 0.1, 0.2, 0.5), (0.6, 0.1, 0.7, 0.5)
+    both = [{"human_0": left, "human_1": right}] * 6
+    scans = [*both, *[{"human_0": right}] * 5, {"human_0": right, "human_1": left, "human_2": right}, *both]
+    graphs = [SceneGraph(boxes, (Relation("human_2", "Holding", "instrument"),) * (len(boxes) == 3)) for boxes in scans]
+    cleaned = without_doubles(graphs, range(len(graphs)))
+    tracks = follow(cleaned, range(len(graphs)))
+    assert {(graph.entities[name], track) for graph, own in zip(cleaned, tracks) for name, track in own.items()} == {
+        (left, 0),
+        (right, 1),
+    }
+
+
+def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data):
+    cli("export", "--run", run, "--out", "model")
+    said = cli("summary", "--run", "model", "--cache", cache, "--split", "test", "--out", "cached")
+    assert "learnt from takes 1, 4." in said and "clock_f1" in said and "Simulated" in said
+    shutil.rmtree(own_data / "labels")
+    cli("summary", "--run", "model", "--data", own_data, "--out", "raw")
+    cli("summary", "--run", "model", "--predictions", "raw/predictions/predictions.json", "--out", "file")
+    cli("summary", "--run", run, "--out", "own")
+    assert len({Path(f"{name}/phase_to_frames_2.json").read_text() for name in ("cached", "raw", "file", "own")}) == 1
+    assert Path("raw/actions.csv").read_text() == Path("file/actions.csv").read_text()
+    assert "Not held out" in Path("raw/summary_1.html").read_text()
+    assert "learnt from takes 1." in cli("summary", "--run", run, "--split", "val", "--out", "own")
+
+
+def test_phases_that_overlap_are_refused(own_data):
+    edit_json(own_data / "labels/phase_to_frames_1.json", lambda phases: phases.update(extra=[3, 4]))
+    assert "scan 3 is in both" in refusal(*prepare(own_data))
+
+
+def test_a_room_of_ones_own_has_phases_as_intervals_and_names_that_stay_text():
+    cli("simulate", "room", "--layout", "plain", "--scans", 16, "--width", 64, "--take", 1, "--take", 2, "--workers", 1)
+    for take, phases in (1, "Rest;0;0:04\n<b>Work;4;12\nrest ;12;16"), (2, "REST;0;4\n<b>work;4;12\nRest;12;16"):
+        Path(f"room/take0{take}/phases.csv").write_text(f"Phase;Start;End\n{phases}\n")
+    cli(*prepare("room"))
+    rows = pd.read_csv("room/take02/labels.csv").dropna()
+    found = {
+        f"take02_{at:06d}": rows[(rows.start_s <= at) & (at < rows.end_s)].iloc[:, :3].values.tolist()
+        for at in range(16)
+    }
+    Path("p.json").write_text(json.dumps(found))
+    result = tritemp.summary("out", predictions="p.json", cache="cache")
+    phases = json.loads(Path("out/phase_to_frames_take02.json").read_text())
+    assert list(phases) == ["Rest", "<b>Work"] and len(phases["Rest"]) == 2 and result.scores.f1.min() > 0.7
+    assert "<b>" not in Path("out/summary_take02.html").read_text() and "head-surgeon" in {*result.actions.subject}
+    Path("room/take01/phases.csv").write_text("phase,start,end\nRest,0,5\nWork,4,12\n")
+    assert "rows 2 and 3: two phases overlap at 4 s" in refusal(*prepare("room"))
