@@ -68,6 +68,15 @@ def test_a_missed_event_or_an_early_end_does_not_lose_the_other_phases():
         assert found[-1] == true[len(found) - 1] and sum(map(str.__eq__, found, true)) > 0.93 * len(found)
 
 
+@needs_real_files
+def test_a_patient_who_is_numbered_among_the_staff_is_found():
+    file = Path(save_take(REAL_LABELS, 4))
+    named = tritemp.summary("named", predictions=file, labels=REAL_LABELS)
+    file.write_text(file.read_text().replace("Patient", "human_7"))
+    assert tritemp.summary("numbered", predictions=file, labels=REAL_LABELS).actions.equals(named.actions)
+    assert "never names Patient" in tritemp.summary("untaught", predictions=file).text
+
+
 def test_fragments_are_joined_and_no_second_counts_twice():
     doing = dict(enumerate("SS.SSDSS..SS.....DDD.S")) | {40: "."}
     names = {"S": "Sawing", "D": "Drilling"}
@@ -81,6 +90,7 @@ def test_fragments_are_joined_and_no_second_counts_twice():
         ["person 1", "Drilling", 17, 20, 3],
         ["person 1", "Sawing", 21, 22, 13],
     ]
+    assert "18 scans of take 4 have no prediction" in result.text
     assert "No phases have been learnt" in result.text and not Path("out/roles.json").exists()
 
 

@@ -11,7 +11,7 @@ from ..core.graphs import SceneGraph
 from ..scoring.matching import Rule, match
 from ..scoring.scores import EMPTY
 from .roles import NO_ROLE, Cast, Person
-from .story import Story, identity, phase_spans
+from .story import Story, identity
 from .takes import TakeGraphs
 
 PATIENT = "patient"
@@ -83,14 +83,12 @@ class Grader:
         if learnt.roles and any(truth.roles):
             self._add_roles(story, truth, learnt.roles.by_the_clock(story.take))
         if learnt.phases:
-            for samples, phases in (
-                (self.phases, story.phases),
-                (self.clock_phases, learnt.phases.by_the_clock(story.take)),
-            ):
-                spans = list(phase_spans(story.take, phases))
-                for scan, true in zip(truth.scans, truth.phases):
-                    if true:
-                        samples.append((true, next((s.name for s in spans if s.first <= scan.number <= s.last), "")))
+            spans = story.phase_spans()
+            for scan, true, by_the_clock in zip(truth.scans, truth.phases, learnt.phases.by_the_clock(truth)):
+                if true:
+                    found = next((span.name for span in spans if span.first <= scan.number <= span.last), "")
+                    self.phases.append((true, found))
+                    self.clock_phases.append((true, by_the_clock))
 
     def grades(self) -> Iterator[Grade]:
         if roles := sorted(_grades("roles", self.roles, self.clock_roles)):

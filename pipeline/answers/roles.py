@@ -1,7 +1,8 @@
 """Gives numbered people their roles. What each role does is learnt from labels, and judged over a person's track."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
 
 from ..core.arrays import Array
+from ..core.manifest import STAFF, class_of
 from .takes import TakeGraphs, indicators, window_means
 from .tracking import Tracks, follow, overlap, traits_of
 
@@ -23,6 +25,7 @@ SWITCH_COST, LOSS_S = 30.0, 5.0
 """Of a track changing its role, in nats: tracks do jump from one person to another. A loss of so long halves it."""
 MIN_OVERLAP, JUMP_COST = 0.5, 4.0
 """The cost falls to the second where a box overlaps the one before by less than the first."""
+SIGN_S, MIN_SIGN_SHARE = 8.0, 0.25
 MAX_SHARED = 0.05
 """A role that two people have at once in fewer scans than this share is given to one at a time."""
 
@@ -109,6 +112,8 @@ class RoleModel(BaseModel):
     traits: list[str]
     weights: list[list[float]]
     biases: list[float]
+    own_signs: dict[str, list[str]]
+    """For each named entity, what it does or gets that numbered people hardly ever do."""
     usual: list[str]
     """The commonest role in each tenth of a take: the baseline that only looks at the clock."""
 
@@ -136,6 +141,19 @@ class RoleModel(BaseModel):
             _bridge_losses(track, casts)
         return casts
 
+    def with_name(self, take: TakeGraphs, entity: str) -> TakeGraphs:
+        """Gives its name back to an entity that a method has numbered among the staff, as some do the patient."""
+        signs = self.own_signs.get(entity, [])
+        best: dict[int, tuple[float, str]] = {}
+        for track in _tracks(take, follow(take.graphs, take.starts_s)).values():
+            shows = indicators(track.traits, signs).any(axis=1, keepdims=True).astype(float)
+            shares = (shows + window_means(shows, np.take(take.starts_s, track.places), -SIGN_S, SIGN_S)) / 2
+            for place, name, share in zip(track.places, track.names, shares[:, 0].tolist()):
+                if share > best.get(place, (MIN_SIGN_SHARE, ""))[0]:
+                    best[place] = share, name
+        graphs = [graph.renamed({best[at][1]: entity}) if at in best else graph for at, graph in enumerate(take.graphs)]
+        return replace(take, graphs=graphs)
+
     def by_the_clock(self, take: TakeGraphs) -> list[Cast]:
         tenths = (take.shares() * len(self.usual)).astype(int)
         return [
@@ -160,6 +178,15 @@ def _usual_roles(takes: Sequence[TakeGraphs]) -> Iterator[str]:
         for share, roles in zip(take.shares(), take.roles):
             counts[int(share * len(counts))].update(roles.values())
     return (max(sorted(own), key=own.__getitem__, default=NO_ROLE) for own in counts)
+
+
+def _own_signs(takes: Sequence[TakeGraphs]) -> dict[str, list[str]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for subject, predicate, target in (own for take in takes for graph in take.graphs for own in graph.relations):
+        counts[class_of(subject)][f"does {predicate}"] += 1
+        counts[class_of(target)][f"gets {predicate}"] += 1
+    staff = counts.pop(STAFF, Counter())
+    return {name: sorted(sign for sign in own if own[sign] > 20 * staff[sign]) for name, own in sorted(counts.items())}
 
 
 def learn_roles(takes: Sequence[TakeGraphs]) -> RoleModel | None:
@@ -192,5 +219,6 @@ def learn_roles(takes: Sequence[TakeGraphs]) -> RoleModel | None:
         traits=traits,
         weights=weights.round(5).tolist(),
         biases=biases.round(5).tolist(),
+        own_signs=_own_signs(takes),
         usual=list(_usual_roles(takes)),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ..core.graphs import Relation, events_of
@@ -57,10 +57,17 @@ class Story:
     """Of each scan. Empty if none have been learnt."""
     actions: list[Action]
 
+    def phase_spans(self) -> list[Phase]:
+        """Each lasts until the next, also over scans that have no prediction."""
+        spans = list(phase_spans(self.take, self.phases))
+        return [own._replace(last=later.first - 1, end_s=later.start_s) for own, later in pairwise(spans)] + spans[-1:]
+
     @classmethod
     def of(cls, take: TakeGraphs, learnt: Learnt, manifest: Manifest, timeline: Timeline) -> "Story":
         if any(box for graph in take.graphs for box in graph.entities.values()):
             take = replace(take, graphs=without_doubles(take.graphs, take.starts_s))
+        if learnt.roles and manifest.patient and not take.names(manifest.patient):
+            take = learnt.roles.with_name(take, manifest.patient)
         if learnt.roles:
             casts = learnt.roles.assign(take)
         else:

@@ -24,6 +24,9 @@ class TakeGraphs:
     roles: list[Mapping[str, str]]
     phases: list[str | None]
 
+    def names(self, entity: str) -> bool:
+        return any(entity in graph.entities for graph in self.graphs)
+
     def shares(self) -> Array:
         """How much of the take has passed at each scan."""
         return np.asarray(np.subtract(self.starts_s, self.starts_s[0]) / (self.ends_s[-1] - self.starts_s[0]))

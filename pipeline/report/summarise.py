@@ -76,12 +76,22 @@ class Summary:
         if self.manifest.simulated or (self.origin and self.origin.simulated):
             yield "Simulated data. These are not results on real recordings."
         yield from exposure(self.origin, [take])
+        if take in story.learnt.takes and (self.origin is None or exposure(self.origin, [take])):
+            yield f"Not held out: the model's roles and phases were learnt from a take {take}."
+        if self.manifest.staff and self.manifest.patient and not story.take.names(self.manifest.patient):
+            yield f"Take {take} never names {self.manifest.patient}, who may be counted among the staff."
         if self.manifest.staff and not story.learnt.roles:
             yield "No roles have been learnt, since no other take's labels give any. People have numbers."
         if not story.learnt.phases:
             yield "No phases have been learnt, since no other take's labels give any."
-        if take in self.labelled and (missing := len({*self.labelled[take].scans} - {*story.take.scans})):
-            yield f"{missing:,} labelled scans of take {take} have no prediction, and nothing is counted in them."
+        scans = story.take.scans
+        between = range(scans[0].number, scans[-1].number, self.manifest.rules.row_steps.get(take, 1))
+        expected = {*between, *(scan.number for scan in (self.labelled[take].scans if take in self.labelled else ()))}
+        if missing := len(expected - {scan.number for scan in scans}):
+            shift = " Later times are early by as much." * (
+                self.timeline.counts_rows(take) and take not in self.labelled
+            )
+            yield f"{missing:,} scans of take {take} have no prediction, so the totals are too short.{shift}"
         if self.timeline.counts_rows(take):
             yield "The files have no times, so each row counts as a second. With --cache, times are true."
         yield from self.warnings

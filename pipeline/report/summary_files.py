@@ -115,7 +115,7 @@ def _in_words(name: str, manifest: Manifest) -> str:
 
 def _page(summary: Summary, story: Story) -> str:
     truth = summary.labelled.get(story.take.take)
-    phases = list(phase_spans(story.take, story.phases))
+    phases = story.phase_spans()
     true_phases = list(phase_spans(truth, truth.phases)) if truth else []
     known = story.learnt.phases.mean_starts if story.learnt.phases else {}
     names: dict[str, Counter[str]] = {}
@@ -139,8 +139,10 @@ def _page(summary: Summary, story: Story) -> str:
 def _said(summary: Summary, grades: pd.DataFrame) -> Iterator[str]:
     for story in summary.stories:
         source = f"; learnt from takes {short_list(story.learnt.takes, 12)}" if story.learnt.takes else ""
-        phases = len(list(phase_spans(story.take, story.phases)))
+        phases = len(story.phase_spans())
         yield f"Take {story.take.take}: {phases} phases and {len(story.actions):,} actions{source}."
+    if summary.manifest.staff and not any(box for graph in summary.graphs.values() for box in graph.entities.values()):
+        yield "There are no boxes, so people are followed by their relations and numbers, which is less sure."
     if len(grades):
         yield from ("", terminal_text(grades), "", "clock_f1 is the baseline that only looks at the clock.")
     if switches := summary.grader.switches:
@@ -158,9 +160,7 @@ def write_summary(summary: Summary, out: Path) -> Summarised:
         TOTALS: pd.DataFrame(totals, columns=["take", *Total._fields]).astype({"true_s": float}),
     } | ({SCORES: grades} if len(grades) else {})
     official: dict[str, object] = {
-        PHASE_FILE.format(story.take.take): phase_record(
-            (own.name, own.first, own.last) for own in phase_spans(story.take, story.phases)
-        )
+        PHASE_FILE.format(story.take.take): phase_record((own.name, own.first, own.last) for own in story.phase_spans())
         for story in stories
         if story.phases
     }

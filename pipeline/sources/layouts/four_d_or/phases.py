@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
+from ....core.errors import warn
 from ....core.files import read_json, reading
 from ....core.graphs import Annotations
 from ....core.manifest import is_staff
@@ -49,10 +50,17 @@ def annotations_of(labels: Labels) -> Annotations:
         entities = labels.graphs[scan].entities if scan in labels.graphs else {}
         if own := {name: role for name, role in sorted(roles.items()) if role and is_staff(name) and name in entities}:
             known.roles[scan] = own
+    lasts = {scan.take: scan for scan in sorted(labels.graphs)}
+    spellings: dict[str, str] = {}
     for file, takes in labels.files.items():
         beside, in_clone = Folder(file.parent), Folder(file.absolute().parent.parent / IN_A_CLONE)
         for take in sorted(takes):
             name = PHASE_FILE.format(take)
             if path := beside.find(name) or beside.find(f"phases_to_frames/{name}") or in_clone.find(name):
-                known.phases |= _read_phases(path, take)
+                phases = _read_phases(path, take)
+                known.phases |= {scan: spellings.setdefault(own.casefold(), own) for scan, own in phases.items()}
+                if phases and max(phases) > lasts[take]:
+                    warn(
+                        f"{path} goes on to scan {max(phases).number:,}, but the labels end at {lasts[take].number:,}."
+                    )
     return known
