@@ -84,13 +84,11 @@ def repeat_cache(path: Path, takes: dict[int, int]) -> None:
     """
     index = Cache(path).index
     size = index.prepare.block_scans
-    stages = [folder for folder in path.iterdir() if folder.is_dir() and folder.name != TEXT.folder]
     names = [f"{take}_{first:06d}" for take, scans in takes.items() for first in range(0, scans, size)]
-    for stage in stages:
-        source = next(stage.glob("*_000000"))
+    for source in list(path.glob("*/*_000000")):
         for name in names:
-            if not (stage / name).exists():
-                shutil.copytree(source, stage / name, copy_function=os.link)
+            if not source.with_name(name).exists():
+                shutil.copytree(source, source.with_name(name), copy_function=os.link)
     index.plan = {stage: dict.fromkeys(names, next(iter(blocks.values()))) for stage, blocks in index.plan.items()}
     index.takes = {take: -(-scans // size) * size for take, scans in takes.items()}
     index.source_px = dict.fromkeys(takes, next(iter(index.source_px.values())))
