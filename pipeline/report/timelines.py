@@ -10,6 +10,16 @@ from ..core.timing import Timeline
 Pairs = tuple[tuple[str, str], ...]
 
 
+MAX_LISTED = 4
+
+
+def _listed(pairs: Pairs, others: Pairs) -> str:
+    """Of many, only those that the `others` lack are named."""
+    named = [" → ".join(pair) for pair in pairs if len(pairs) <= MAX_LISTED or pair not in others]
+    shared = len(pairs) - len(named)
+    return ", ".join(named + [f"{shared} in common"] * bool(shared)) or "none"
+
+
 class Segment(NamedTuple):
     """A time in which the same pairs have a predicate."""
 
@@ -17,6 +27,9 @@ class Segment(NamedTuple):
     end_s: float
     true: Pairs
     predicted: Pairs
+
+    def describe(self) -> str:
+        return f"True: {_listed(self.true, self.predicted)}\nPredicted: {_listed(self.predicted, self.true)}"
 
 
 def _by_predicate(relations: Iterable[Relation]) -> dict[str, Pairs]:

@@ -19,8 +19,6 @@ def settings_for(dataset: Dataset, views: Sequence[int], aspect: float, pool_vie
         settings["model.point_temp.enabled"] = False
     if pool_views:
         settings["model.relation.pool_views"] = True
-        # Without this limit, ViewTemp's output can grow until it drowns the view, and small tools are never learnt.
-        settings["train.max_layer_rate"] = TrainSettings().max_layer_rate
     if not any(scan.drawn_boxes.get(views[0]) or views[0] in scan.masks for scan in dataset.scans()):
         settings["model.detector.from_peaks"] = False  # A heat map that nothing teaches would only add noise.
     return settings

@@ -14,19 +14,26 @@ from ....core.takes import ScanId, Take
 from ...folders import Folder
 from ...label_files import Labels
 from .download import MAX_SCANS
+from pydantic import BeforeValidator
 
 PHASE_FILE = "phase_to_frames_{}.json"
 IN_A_CLONE = "surgery_phase_recognition/phases_to_frames"
 Number = Annotated[int, Field(ge=0, le=MAX_SCANS)]
 Span = tuple[Number, Number]
-_PHASES = TypeAdapter(dict[str, Span | list[Span]])
+
+
+def _listed(spans: object) -> object:
+    return spans if isinstance(spans, list) and all(isinstance(own, list) for own in spans) else [spans]
+
+
+_PHASES = TypeAdapter(dict[str, Annotated[list[Span], BeforeValidator(_listed)]])
 
 
 def _read_phases(path: Path, take: Take) -> dict[ScanId, str]:
     phases: dict[ScanId, str] = {}
     with reading(path, "phase file"):
         for name, spans in _PHASES.validate_python(read_json(path, "phase file")).items():
-            for first, last in spans if isinstance(spans, list) else [spans]:
+            for first, last in spans:
                 if last < first or not name.strip():
                     raise ValueError(f"{name!r} needs a name, and must not end before it starts")
                 for number in range(first, last + 1):

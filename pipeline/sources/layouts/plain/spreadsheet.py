@@ -176,7 +176,8 @@ def _filled_rows(path: Path, names: Columns) -> dict[int, list[str]]:
                     f"row {number} has more cells than the header. A decimal comma needs quotes or semicolons"
                 )
             cells = [row[at] if at < len(row) else "" for at in columns]
-            is_total = not tidy(cells[1]) and name_key("".join(cells[:-2])).rstrip(":") in ("total", "sum")
+            words = dict(zip(names, cells[:-2]))
+            is_total = not tidy(words.get("predicate", "")) and name_key("".join(words.values())).rstrip(":") in ("total", "sum")
             if "".join(cells).strip() and not is_total and not _header([row], names):
                 filled[number] = cells
         return filled
