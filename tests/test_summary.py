@@ -128,7 +128,8 @@ def test_phases_that_overlap_are_refused(own_data):
 
 def test_a_room_of_ones_own_has_phases_as_intervals_and_names_that_stay_text():
     cli("simulate", "room", "--layout", "plain", "--scans", 16, "--width", 64, "--take", 1, "--take", 2, "--workers", 1)
-    for take, phases in (1, "Rest;0;0:04\n<b>Work;4;12\nrest ;12;16\nTotal;16;32"), (2, "REST;0;4\n<b>work;4;12\nRest;12;16"):
+    typed = "Rest;0;0:04\n<b>Work;4;12\nrest ;12;16\nTotal;16;32", "REST;0;4\n<b>work;4;12\nRest;12;16"
+    for take, phases in enumerate(typed, start=1):
         Path(f"room/take0{take}/phases.csv").write_text(f"Phase;Start;End\n{phases}\n")
     cli(*prepare("room"))
     rows = pd.read_csv("room/take02/labels.csv").dropna()

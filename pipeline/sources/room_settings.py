@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.config import TrainSettings
 from .dataset import Dataset
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from ....core.errors import warn
 from ....core.files import read_json, reading
@@ -14,7 +14,6 @@ from ....core.takes import ScanId, Take
 from ...folders import Folder
 from ...label_files import Labels
 from .download import MAX_SCANS
-from pydantic import BeforeValidator
 
 PHASE_FILE = "phase_to_frames_{}.json"
 IN_A_CLONE = "surgery_phase_recognition/phases_to_frames"

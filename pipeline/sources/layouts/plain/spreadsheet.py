@@ -177,7 +177,8 @@ def _filled_rows(path: Path, names: Columns) -> dict[int, list[str]]:
                 )
             cells = [row[at] if at < len(row) else "" for at in columns]
             words = dict(zip(names, cells[:-2]))
-            is_total = not tidy(words.get("predicate", "")) and name_key("".join(words.values())).rstrip(":") in ("total", "sum")
+            caption = name_key("".join(words.values())).rstrip(":")
+            is_total = not tidy(words.get("predicate", "")) and caption in ("total", "sum")
             if "".join(cells).strip() and not is_total and not _header([row], names):
                 filled[number] = cells
         return filled
