@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 TRITEMP := $(BIN)/tritemp
@@ -13,7 +13,7 @@ option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
 
 setup: $(VENV)/ready
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: pyproject.toml .python-version
 	@echo "Installing into $(VENV). With PyTorch's CUDA build, this is about 7 GB."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -72,7 +72,7 @@ class Bench:
         return f"{last.get('peak_gpu_gib', float('nan')):.1f} GiB at short side 800"
 
     def gradients(self) -> str:
-        """After one step without clipping, AdamW's first scans are a tenth of the gradients."""
+        """After one step without clipping, AdamW's first moments are a tenth of the gradients."""
         one_step = "model.dropout=0", "train.max_gradient_norm=1e9", "train.augment.short_sides=[480]"
         exact = self.train("exact", "paper", *one_step, "machine.precision=fp32", "machine.compile=false", steps=1)
         default = self.train("default", "paper", *one_step, steps=1)

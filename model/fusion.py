@@ -10,12 +10,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_VARIANTS = 256
 _OPTIONS = {"emulate_precision_casts": True, "compile_threads": 1}
 _thread = threading.local()
@@ -44,7 +43,7 @@ def _compiler() -> Callable[..., Any]:
     return torch.compile(_call_with_fixed_channels, fullgraph=True, dynamic=True, options=dict(_OPTIONS))
 
 
-def fusable(function: Function) -> Function:
+def fusable[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a function of tensors, through which no gradient passes."""
 
     @wraps(function)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -17,7 +16,6 @@ from .takes import TakeGraphs, by_take
 
 FORMAT = 1
 LEARNT = "summary.json"
-Model = TypeVar("Model")
 
 
 class Learnt(BaseModel):
@@ -47,7 +45,7 @@ def learn(takes: Sequence[TakeGraphs]) -> Learnt:
     return Learnt(roles=learn_roles(takes), phases=learn_phases(takes), takes=used)
 
 
-def _for_each(
+def _for_each[Model](
     wanted: Collection[Take], labelled: Sequence[TakeGraphs], fit: Callable[[Sequence[TakeGraphs]], Model]
 ) -> dict[Take, tuple[Model, tuple[Take, ...]]]:
     @cache

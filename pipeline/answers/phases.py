@@ -169,7 +169,7 @@ def learn_phases(takes: Sequence[TakeGraphs]) -> PhaseModel | None:
         usual = np.mean(begins, axis=0) * rarity
         onsets.append(ONSET_WEIGHT * usual * rarity / max(usual @ usual, 25.0))
         logs = np.log([max(span.length_s, 1e-3) for span in own])
-        log_lengths.append((logs.mean(), max(MIN_SPREAD, logs.std())))
+        log_lengths.append((float(logs.mean()), max(MIN_SPREAD, float(logs.std()))))
         firsts = {span.take: span.places[0] for span in reversed(own)}
         mean_starts.setdefault(state.phase, fmean(takes[take].shares()[first] for take, first in firsts.items()))
     return PhaseModel(

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -30,7 +30,6 @@ from ..core.config import MachineSettings
 from ..core.errors import InputError
 from ..core.resources import allowed_cpus, reuse_freed_memory
 
-Item = TypeVar("Item")
 MAX_AUTO_WORKERS = 12
 COPIES_PER_WORKER = 3
 """Items' worth of memory: the parts of the next one, the next one itself, and the one that has been handed over."""
@@ -136,7 +135,7 @@ def raise_error(error: InputError) -> None:
     raise error
 
 
-class Loader(Generic[Item]):
+class Loader[Item]:
     """Yields the items of `order`, inside a `with` block.
 
     If a worker dies, `on_death` gets the error. Should it return, this process loads that worker's items itself.

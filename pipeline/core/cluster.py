@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from .errors import InputError, is_out_of_memory
 from .progress import progress_bar
@@ -15,8 +15,6 @@ from .resources import allowed_workers
 if TYPE_CHECKING:
     from distributed import Client
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 LOOPBACK = "127.0.0.1"
 
 
@@ -65,7 +63,7 @@ def connect(workers: int, scheduler: str | None = None) -> Iterator["Client"]:
         yield stack.enter_context(client)
 
 
-def _attempt(work: Callable[[Task], Result], task: Task) -> Result:
+def _attempt[Task, Result](work: Callable[[Task], Result], task: Task) -> Result:
     try:
         return work(task)
     except Exception as error:
@@ -74,7 +72,7 @@ def _attempt(work: Callable[[Task], Result], task: Task) -> Result:
         raise
 
 
-def run_tasks(
+def run_tasks[Task, Result](
     work: Callable[[Task], Result],
     tasks: Sequence[Task],
     scans: Sequence[int],

@@ -10,7 +10,7 @@ from ...model.network import TriTempOR
 from ...model.tensors import Clips, Outputs, PerFrame
 from ...model.view_temp import ViewTemp
 from ..core.compute.hardware import Hardware
-from ..core.compute.transfer import Nest, map_tensors
+from ..core.compute.transfer import map_tensors
 from ..core.resources import reuse_freed_memory
 from ..runs.encoding import encode_pictures, snapshot
 from ..runs.network import load_network
@@ -55,7 +55,7 @@ def join_frames(*clips: EncodedClips) -> EncodedClips:
     return clips[0] if len(clips) == 1 else map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *clips)
 
 
-def _sliding(clips: Nest, frames: int, length: int) -> list[Nest]:
+def _sliding[Nest](clips: Nest, frames: int, length: int) -> list[Nest]:
     """Every sequence of `length` frames in clips of so many `frames`."""
     starts = range(frames - length + 1)
     return [map_tensors(partial(Tensor.narrow, dim=1, start=start, length=length), clips) for start in starts]

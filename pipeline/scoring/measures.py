@@ -1,7 +1,6 @@
 """Precision, recall and F1 from counts, for each label and on average."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -70,4 +69,4 @@ class Tally(NamedTuple):
         return ByLabel.of(np.where(left_out, np.nan, _ratio(2 * self.right, self.predicted + self.true)), self.occurs)
 
     def support(self) -> ByLabel:
-        return ByLabel.of(self.true, self.occurs, partial(np.sum, axis=-1))
+        return ByLabel.of(self.true, self.occurs, lambda counts: np.asarray(counts.sum(axis=-1)))

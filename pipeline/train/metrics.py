@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from ...model.losses import Losses
 from ..core.files import write_text
 from ..runs.record import METRICS, read_metrics
 
-Item = TypeVar("Item")
 HEADLINE = ("loss", "samples_per_s", "val_macro_f1")
 
 
@@ -35,7 +33,7 @@ class Metrics:
         if self.accelerator.is_main_process:
             write_text(self.run / METRICS, "".join(f"{json.dumps(row)}\n" for row in rows))
 
-    def timed(self, items: Iterable[Item]) -> Iterator[Item]:
+    def timed[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         asked = self.since = time.perf_counter()
         for item in items:
             self.waited += time.perf_counter() - asked

@@ -1,21 +1,18 @@
 """The loops over a cloud that NumPy does slowly or not at all. Numba compiles them once, on first use."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import numba
 import numpy as np
 
 from ..core.arrays import Array
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 AXIS_BITS = 20
 GOLDEN_RATIO = 0x61C8864680B583EB
 """The multiplier of Fibonacci hashing."""
 
 
-def _compiled(loop: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def _compiled[**Arguments, Result](loop: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     try:
         return numba.njit(nogil=True, cache=True)(loop)
     except RuntimeError:  # In a read-only container there is nowhere to keep it.

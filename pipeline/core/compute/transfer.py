@@ -1,14 +1,14 @@
-"""Moves tensors to and from a GPU without making the host wait for the work that is queued on it."""
+"""Moves tensors to and from a GPU without making the host wait for the work that is queued on it.
+
+A nest is a tensor, or lists, tuples and named tuples of them to any depth.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-
-Nest = TypeVar("Nest")
-"""A tensor, or lists, tuples and named tuples of them to any depth."""
 
 
 def tensors_in(nest: object) -> Iterator[Tensor]:
@@ -19,7 +19,7 @@ def tensors_in(nest: object) -> Iterator[Tensor]:
             yield from tensors_in(member)
 
 
-def map_tensors(change: Callable[..., Tensor], nest: Nest, *others: Nest) -> Nest:
+def map_tensors[Nest](change: Callable[..., Tensor], nest: Nest, *others: Nest) -> Nest:
     """`change` gets each tensor of `nest`, with those at the same place in the `others`."""
     changed: Any = nest
     if isinstance(nest, Tensor):
@@ -39,7 +39,7 @@ def _upload_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def upload(nest: Nest, device: torch.device) -> Nest:
+def upload[Nest](nest: Nest, device: torch.device) -> Nest:
     """The copy has a stream of its own, so it runs beside the step before."""
     if device.type == "cpu":
         return nest
@@ -53,7 +53,7 @@ def upload(nest: Nest, device: torch.device) -> Nest:
     return nest
 
 
-class Download(Generic[Nest]):
+class Download[Nest]:
     """Results on their way to the host. Reading a GPU's tensor directly would wait for all later work too."""
 
     def __init__(self, nest: Nest) -> None:

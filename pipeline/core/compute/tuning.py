@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Mapping
 from enum import Enum
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 Measure = Callable[[Function, Arguments], Mapping[str, Tensor]]
 """Runs a function on the inputs, and names the results that two paths must agree on."""
-Result = TypeVar("Result")
 
 MIN_CALLS_TO_REPLAY = 200
 MIN_SCANS_TO_COMPILE = 25_000
@@ -110,7 +109,7 @@ class Tuned:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def run(self, work: Callable[[Function], Result], failure: type[Exception] = Exception) -> Result:
+    def run[Result](self, work: Callable[[Function], Result], failure: type[Exception] = Exception) -> Result:
         """Gives the function to `work`. If that fails on a faster path, it is done again from the start, plainly."""
         if self.path is not ExecutionPath.PLAIN:
             try:

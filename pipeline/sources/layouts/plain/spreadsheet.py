@@ -12,7 +12,7 @@ from contextlib import closing
 from io import StringIO
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ....core.errors import InputError, Problems
 from ....core.files import MAX_FILE_BYTES, MAX_TEXT_BYTES, reading
@@ -24,7 +24,6 @@ LABEL_COLUMNS = ("subject", "predicate", "object", "start_s", "end_s")
 PHASE_COLUMNS = ("phase", "start_s", "end_s")
 _HEADINGS = {"start_s": "start(time)?(s|sec|seconds|mmss)?", "end_s": "end(time)?(s|sec|seconds|mmss)?"}
 Columns = Sequence[str]
-Row = TypeVar("Row")
 Rows = list[list[str]]
 
 
@@ -184,7 +183,7 @@ def _filled_rows(path: Path, names: Columns) -> dict[int, list[str]]:
         return filled
 
 
-def _read_rows(path: Path, names: Columns, make: Callable[[int, list[str], float, float], Row]) -> list[Row]:
+def _read_rows[Row](path: Path, names: Columns, make: Callable[[int, list[str], float, float], Row]) -> list[Row]:
     """The last two columns are times."""
     rows = _filled_rows(path, names)
     times = [cell.strip() for cells in rows.values() for cell in cells[-2:]]
