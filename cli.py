@@ -465,12 +465,17 @@ def export(
     print(f"Wrote {out}. Use it with: {join(['tritemp', 'predict', '--run', str(out), *parts])} --data RECORDINGS")
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would list its objects as leaks.
+        gc.freeze()
+
+
 def main() -> None:
     from .pipeline.core.errors import InputError
 
     # Searching the libraries' objects for cycles, as they load and again at the exit, takes a fifth of a short command.
     gc.set_threshold(10_000, 10, 100)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

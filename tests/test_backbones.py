@@ -135,7 +135,8 @@ def test_frozen_features_are_those_that_the_pictures_give(own_cache, cache):
     assert "encoded 120 frames" in cli("cache-features", *options)
     cli("train", "--run", "run", "--max-steps", 2, *options)
     model = open_model(Path("run"))
-    stored, fresh = (Runner(model).predict_scans(Cache(path), [ScanId(4, 9)])[4, 9] for path in (own_cache, cache))
+    scan = ScanId(4, 9)
+    stored, fresh = (Runner(model).predict_scans(Cache(path), [scan])[scan] for path in (own_cache, cache))
     assert np.array_equal(stored.scores, fresh.scores)
 
 

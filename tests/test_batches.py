@@ -24,8 +24,8 @@ def reader(cache):
 
 
 def test_a_window_holds_the_present_and_the_past_of_one_take():
-    assert EVEN.leading_to(ScanId(4, 7), 3) == [(4, 5), (4, 6), (4, 7)]
-    assert EVEN.leading_to(ScanId(4, 1), 3) == [(4, 0), (4, 0), (4, 1)]
+    assert EVEN.leading_to(ScanId(4, 7), 3) == [ScanId(4, 5), ScanId(4, 6), ScanId(4, 7)]
+    assert EVEN.leading_to(ScanId(4, 1), 3) == [ScanId(4, 0), ScanId(4, 0), ScanId(4, 1)]
 
 
 def test_a_batch_holds_its_scans_own_windows_and_labels(reader):

@@ -7,7 +7,6 @@ import pytest
 from support import cli, edit_json, load_config, prepare, refusal, sets
 
 from tritemp.pipeline.cache.reader import Cache
-from tritemp.pipeline.core.choices import PRESETS
 from tritemp.pipeline.core.config import leaves
 from tritemp.pipeline.core.files import digest
 from tritemp.pipeline.core.provenance import CODE_VERSIONS
@@ -28,7 +27,7 @@ RELEASED_RECIPES = {
 }
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", RELEASED_RECIPES)
 def test_a_run_of_version_1_keeps_that_releases_preset(preset):
     Path("mine.toml").write_text(f'preset = "{preset}"')
     recipe = dict(leaves(load_config("mine.toml", version_1=True).train.model_dump()))

@@ -138,7 +138,9 @@ def test_scores_do_not_depend_on_where_a_chunk_ends(run, cache, monkeypatch):
     whole = runner.predict_scans(opened, opened.scans("val"))
     monkeypatch.setattr("tritemp.pipeline.predict.chunks.CHUNK_SCANS", 3)
     cut = runner.predict_scans(opened, opened.scans("val"))
-    assert list(cut) == list(whole) and not np.allclose(whole[4, 9].scores, whole[4, 10].scores, atol=1e-2)
+    assert list(cut) == list(whole) and not np.allclose(
+        whole[ScanId(4, 9)].scores, whole[ScanId(4, 10)].scores, atol=1e-2
+    )
     assert all(np.allclose(cut[scan].scores, whole[scan].scores, atol=1e-3) for scan in whole)
 
 
