@@ -49,7 +49,7 @@ def write_test_split(folder: Path, takes: dict[int, int]) -> None:
     records, predictions, rng = [], {}, random.Random(0)
     for take, scans in takes.items():
         for scan, cue in enumerate(write_script(scans, np.random.default_rng(take))):
-            records.append(label_record(ScanId(take, scan), *cue, MANIFEST))
+            records.append(label_record(ScanId(take, scan), cue.graph, cue.roles, MANIFEST))
             names = {name: f"human_{n}" for name, n in zip([*cue.roles, "Patient"], rng.sample(range(9), 6))}
             kept = [relation for relation in cue.graph.relations if rng.random() < 0.9]
             predictions[f"{take}_{scan}"] = [[names.get(word, word) for word in relation] for relation in kept]

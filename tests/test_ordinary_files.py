@@ -19,6 +19,7 @@ from tritemp.pipeline.core.arrays import Cloud
 from tritemp.pipeline.core.errors import Problems
 from tritemp.pipeline.core.graphs import SceneGraph
 from tritemp.pipeline.core.resources import allowed_workers
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.simulate.as_four_d_or import write_cloud
 from tritemp.pipeline.sources.clouds import CloudFile
 from tritemp.pipeline.sources.dataset import open_dataset
@@ -98,8 +99,8 @@ def test_instance_labels_may_be_for_the_finite_points_alone(own_data, cache):
     points_m, colours = CloudFile(path, 500).read()
     write_cloud(path, Cloud(np.insert(points_m, [0, 5, 99], np.nan, 0), np.insert(colours, [0, 5, 99], 0, 0)), 500)
     cli("check", "--data", own_data)
-    expected = Cache(cache).graphs("train")[1, 9].entities["operating_table"]
-    assert targets_of(own_data)[1, 9].entities["operating_table"] == pytest.approx(expected, abs=1e-4)
+    expected = Cache(cache).graphs("train")[ScanId(1, 9)].entities["operating_table"]
+    assert targets_of(own_data)[ScanId(1, 9)].entities["operating_table"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_predicted_instance_labels_are_no_source_of_the_patients_box(own_data):
@@ -179,7 +180,7 @@ def test_labels_that_keep_each_persons_number_get_that_persons_box(own_data, cac
         )
     labels.write_text(json.dumps(content))
     ours, clean = targets_of(own_data), Cache(cache).graphs("train")
-    assert ours[1, 12].entities["human_1"] and "human_0" not in ours[1, 12].entities
+    assert ours[ScanId(1, 12)].entities["human_1"] and "human_0" not in ours[ScanId(1, 12)].entities
     assert all(graph.entities.items() <= clean[scan_id].entities.items() for scan_id, graph in ours.items())
 
 
@@ -193,7 +194,7 @@ def edit_poses(data, scans, change):
 
 def test_a_missing_pose_does_not_shift_the_others_boxes(own_data, cache):
     edit_poses(keep_takes(own_data, 1), [9, 10], lambda joints: [j for j in joints if j["humanName"] != "Staff 0"])
-    ours, clean = targets_of(own_data)[1, 9].entities, Cache(cache).graphs("train")[1, 9].entities
+    ours, clean = targets_of(own_data)[ScanId(1, 9)].entities, Cache(cache).graphs("train")[ScanId(1, 9)].entities
     assert ours["human_1"] == clean["human_1"] and ours["human_0"] == pytest.approx(clean["human_0"], abs=0.06)
 
 
@@ -218,7 +219,7 @@ def test_numbers_in_order_of_arrival_are_recognised_by_the_roles(data):
 def test_a_scan_that_is_labelled_as_empty_stays_labelled_in_the_cache(own_data):
     labels = keep_takes(own_data, 1) / "labels/relationships_train.json"
     edit_json(labels, lambda file: file["scans"][3].update(objects={}, relationships=[]))
-    assert len(graphs := targets_of(own_data)) == 20 and not graphs[1, 3].entities
+    assert len(graphs := targets_of(own_data)) == 20 and not graphs[ScanId(1, 3)].entities
 
 
 def test_a_pose_has_a_body_until_its_person_is_taken_out_of_the_cloud(data):

@@ -15,6 +15,7 @@ import tritemp
 from tritemp.pipeline.core.choices import Request
 from tritemp.pipeline.core.compute.hardware import Hardware
 from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.predict.dense import read_dense
 from tritemp.pipeline.runs.code_hash import code_hash
 from tritemp.pipeline.runs.encoding import features_of
@@ -71,7 +72,7 @@ def test_no_stored_file_can_make_a_command_import_code(own_cache, data):
 def test_an_edited_class_is_never_taken_for_the_one_that_was_trained(cache):
     def scores():
         output = cli("report", "--run", "run", *NAMED)
-        return read_dense(Path("run/predictions/test/predictions.h5")).dense[2, 9].scores, output
+        return read_dense(Path("run/predictions/test/predictions.h5")).dense[ScanId(2, 9)].scores, output
 
     cli("train", "--cache", cache, "--run", "run", "--max-steps", 1, *NAMED)
     before, _ = scores()

@@ -13,6 +13,7 @@ import tritemp
 from tritemp.pipeline.cache.reader import Cache
 from tritemp.pipeline.core.compute.transfer import tensors_in
 from tritemp.pipeline.core.errors import InputError, Problems
+from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.predict.inference import Inference
 from tritemp.pipeline.predict.runner import Runner
 from tritemp.pipeline.report.evaluate import evaluate_run

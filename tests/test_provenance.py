@@ -173,8 +173,9 @@ def test_parts_that_start_at_random_say_so_and_learn_at_the_full_rate(cache, cap
         return optimiser
 
     monkeypatch.setattr(loop, "build_optimiser", spy)
+    settings = ["train.detector_rate=0.1", "train.max_layer_rate=0", "model.backbone.frozen=false"]
     for steps in 1, 2:
-        tritemp.train(cache, "run", TINY, ["train.detector_rate=0.1", "model.backbone.frozen=false"], steps)
+        tritemp.train(cache, "run", TINY, settings, steps)
     assert rates == {1} and capsys.readouterr().err.count("Starting at random") == 1
 
 

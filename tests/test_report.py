@@ -178,7 +178,7 @@ def test_the_papers_table_stands_only_beside_the_whole_real_test_split(tmp_path,
         for t in (2, 6)
         for i, cue in enumerate(write_script(MANIFEST.scans[t], np.random.default_rng(t)))
     }
-    records = [label_record(scan, *cue, MANIFEST) for scan, cue in cues.items()]
+    records = [label_record(scan, cue.graph, cue.roles, MANIFEST) for scan, cue in cues.items()]
     (tmp_path / "labels.json").write_text(json.dumps({"scans": records, "simulated": simulated}))
     cli(*scoring({str(scan): cue.graph.relations for scan, cue in cues.items()}, "labels.json"))
     assert ("LABRAD-OR" in (tmp_path / "out/report.html").read_text()) != simulated
@@ -206,7 +206,7 @@ def test_users_names_stay_text_in_html_csv_and_latex(perfect, labels, tmp_path):
 
 def test_compare_gives_paired_intervals_for_differences(tmp_path):
     cues, rng = write_script(600, np.random.default_rng(0)), random.Random(0)
-    records = [label_record(ScanId(4, scan), *cue, MANIFEST) for scan, cue in enumerate(cues)]
+    records = [label_record(ScanId(4, scan), cue.graph, cue.roles, MANIFEST) for scan, cue in enumerate(cues)]
     (tmp_path / "labels.json").write_text(json.dumps({"scans": records}))
     good = {f"4_{scan}": cue.graph.relations * (scan // 60 % 3 > 0) for scan, cue in enumerate(cues)}
     worse = {key: [row for row in rows if rng.random() < 0.9] for key, rows in good.items()}

@@ -76,7 +76,7 @@ def test_the_scorer_agrees_with_scikit_learn_under_random_errors(real, seed):
             triplets += [(record["objects"][s], guessed[-1], record["objects"][o])] * (guessed[-1] != "none")
         predicted[ScanId(record["take_idx"], int(record["scan"]))] = graph(*triplets)
     ours = score(predicted, real, MANIFEST, "names").table()[["precision", "recall", "f1"]].to_numpy()
-    expected = np.transpose(precision_recall_fscore_support(true, guessed, labels=labels)[:3])
+    expected = np.transpose(precision_recall_fscore_support(true, guessed, labels=labels, average=None)[:3])
     means = [
         precision_recall_fscore_support(true, guessed, labels=own, average="macro")[:3] for own in (PREDICATES, labels)
     ]

@@ -101,7 +101,7 @@ def test_boxes_fall_back_from_true_to_predicted_labels_to_none(own_data, cache, 
     assert "lacks 1_000010.npz, so" in caplog.text and "lacks 000008.json, 000009.json" in caplog.text
     assert ours[ScanId(1, 8)].entities["human_0"] == pytest.approx(clean[ScanId(1, 8)].entities["human_0"], abs=0.05)
     assert ours[ScanId(1, 9)].entities["operating_table"] == clean[ScanId(1, 9)].entities["operating_table"] is not None
-    assert ours[ScanId(1, 9)].entities["human_0"] is None and ours[1, 10].entities["operating_table"] is None
+    assert ours[ScanId(1, 9)].entities["human_0"] is None and ours[ScanId(1, 10)].entities["operating_table"] is None
     assert [graph.relations for graph in ours.values()] == [graph.relations for graph in clean.values()]
 
 

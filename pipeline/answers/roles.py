@@ -20,7 +20,7 @@ NO_ROLE = "none"
 LOST_SHARE = 0.15
 SPANS_S = (0.5, 8, 40)
 """A person is described by their relations within so long before and after."""
-REGULARISATION = 0.02
+REGULARISATION = 50.0
 SWITCH_COST, LOSS_S = 30.0, 5.0
 """Of a track changing its role, in nats: tracks do jump from one person to another. A loss of so long halves it."""
 MIN_OVERLAP, JUMP_COST = 0.5, 4.0
@@ -203,7 +203,7 @@ def learn_roles(takes: Sequence[TakeGraphs]) -> RoleModel | None:
         return None
     traits = sorted({trait for _, track in tracks for own in track.traits for trait in own})
     features = np.vstack([_features(track, take, traits) for take, track in tracks])
-    fitted = LogisticRegression(C=REGULARISATION, class_weight="balanced", max_iter=200, tol=1e-3)
+    fitted = LogisticRegression(alpha=REGULARISATION, class_weight="balanced", max_iter=200, tol=1e-3)
     fitted.fit(features[has_role], labels[has_role])
     weights, biases = fitted.coef_, fitted.intercept_
     if len(fitted.classes_) == 2:  # It then gives only the second's.
