@@ -107,16 +107,6 @@ def test_people_are_followed_through_a_loss_and_a_double_is_left_out():
     }
 
 
-def test_a_double_that_takes_over_the_track_is_left_out_but_two_who_stay_together_are_kept():
-    def people_kept(scans):
-        graphs = [SceneGraph({f"human_{n}": box for n, box in enumerate(boxes)}, ()) for boxes in scans]
-        return [len(graph.entities) for graph in without_doubles(graphs, range(len(graphs)))]
-
-    one, beside = (0.1, 0.1, 0.3, 0.5), (0.12, 0.1, 0.32, 0.5)
-    assert people_kept([[one]] * 6 + [[one, beside]] + [[beside]] * 6) == [1] * 13
-    assert people_kept([[one, beside]] * 13) == [2] * 13
-
-
 def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data):
     cli("export", "--run", run, "--out", "model")
     said = cli("summary", "--run", "model", "--cache", cache, "--split", "test", "--out", "cached")

@@ -120,7 +120,7 @@ def follow(graphs: Sequence[SceneGraph], times_s: Sequence[float]) -> Tracks:
 
 
 def without_doubles(graphs: Sequence[SceneGraph], times_s: Sequence[float]) -> list[SceneGraph]:
-    """A detector may find someone twice. Of two who overlap and are two for only a moment, the rarer is left out."""
+    """A detector may find someone twice. Whoever appears for a moment on top of another person is left out."""
     tracks = follow(graphs, times_s)
     cleaned = []
     for place, (graph, found) in enumerate(zip(graphs, tracks)):
@@ -129,8 +129,7 @@ def without_doubles(graphs: Sequence[SceneGraph], times_s: Sequence[float]) -> l
         doubles = {
             name
             for name, other in combinations(sorted(found, key=seen.__getitem__), 2)
-            if overlap(graph.entities[name], graph.entities[other]) > DOUBLE_OVERLAP
-            and sum({found[name], found[other]} <= {*own.values()} for own in around) <= DOUBLE_SCANS
+            if seen[name] <= DOUBLE_SCANS and overlap(graph.entities[name], graph.entities[other]) > DOUBLE_OVERLAP
         }
         relations = tuple(own for own in graph.relations if not {own.subject, own.object} & doubles)
         cleaned.append(SceneGraph({n: box for n, box in graph.entities.items() if n not in doubles}, relations))
