@@ -9,7 +9,7 @@ STAND_IN := HuggingFaceTB/SmolLM2-135M-Instruct
 # A variable's text as one shell word, whatever it holds; nothing if the variable is empty.
 option = $(if $(value $(2)),$(1) '$(subst ','\'',$(value $(2)))')
 
-.PHONY: setup demo prepare test lint bench
+.PHONY: setup demo prepare test pytest lint bench
 
 setup: $(VENV)/ready
 
@@ -51,7 +51,10 @@ lint: setup
 	    tritemp/*.py tritemp/model tritemp/pipeline
 	cd $(VENV)/link && ../bin/lint-imports --no-cache tritemp/pyproject.toml
 
-test: lint
+test: setup
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 bench: setup
