@@ -53,7 +53,8 @@ ManifestFile = Annotated[
     ),
 ]
 ConfigName = Annotated[
-    str | None, Option(help="paper, fast, frozen, mm-or, demo or a TOML file. [default: as before, else paper]")
+    str | None,
+    Option(help="paper, plus, fast, frozen, mm-or, demo, demo-paper or a TOML file. [default: as before, else paper]"),
 ]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="A.B=C", help="Overrides one setting. Can be repeated.")
@@ -71,6 +72,9 @@ Trust = Annotated[bool, Option("--trust-geometry", help="Skip the tests of units
 SkipTests = Annotated[
     list[str] | None,
     Option("--skip-test", metavar="NAME", help="Skip one of those tests, as a message names it. Can be repeated."),
+]
+AllowMissing = Annotated[
+    bool, Option("--allow-missing", help="Keep scans that lack a photo or their cloud. The last one stands in.")
 ]
 MatchRule = Annotated[
     Match | None, Option(help="How people are matched. [default: boxes for a run with true boxes, else best]")
@@ -139,6 +143,7 @@ def check(
     overrides: Overrides = None,
     trust_geometry: Trust = False,
     skip_tests: SkipTests = None,
+    allow_missing: AllowMissing = False,
     discard_damaged: Annotated[
         bool, Option("--discard-damaged", help="Drop damaged blocks, to be built again.")
     ] = False,
@@ -148,9 +153,8 @@ def check(
         from .pipeline.prepare.check import check_data
         from .pipeline.prepare.job import Job
 
-        problems, summary = check_data(
-            Job.resolve(None, data, labels, manifest, config, overrides or ()), trust_geometry or skip_tests or ()
-        )
+        job = Job.resolve(None, data, labels, manifest, config, overrides or (), allow_missing)
+        problems, summary = check_data(job, trust_geometry or skip_tests or ())
         print(*summary, sep="\n")
         problems.raise_errors()
     if cache is not None:
@@ -175,12 +179,13 @@ def _stage_command(name: str, description: str, *kinds: str) -> None:
         scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
         trust_geometry: Trust = False,
         skip_tests: SkipTests = None,
+        allow_missing: AllowMissing = False,
     ) -> None:
         from .pipeline.cache.stages import PREPARED_KINDS, Kind
         from .pipeline.prepare.build import build_cache
         from .pipeline.prepare.job import Job
 
-        job = Job.resolve(cache, data, labels, manifest, config, overrides or ())
+        job = Job.resolve(cache, data, labels, manifest, config, overrides or (), allow_missing)
         wanted = [Kind(kind) for kind in kinds] or PREPARED_KINDS
         scans, built, sources = build_cache(job, cache, wanted, workers, scheduler, trust_geometry or skip_tests or ())
         print(*sources, sep="\n")
@@ -263,6 +268,7 @@ def predict(
     overrides: ModelOverrides = None,
     trust_geometry: Trust = False,
     skip_tests: SkipTests = None,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Write scene graphs, dense scores and event logs."""
     if data and split:
@@ -273,7 +279,8 @@ def predict(
         from .pipeline.predict.recordings import predict_recordings
 
         out = out or Path("predictions")
-        found = predict_recordings(model, *open_recordings(model, data, manifest), trust_geometry or skip_tests or ())
+        opened = open_recordings(model, data, manifest, allow_missing)
+        found = predict_recordings(model, *opened, trust_geometry or skip_tests or ())
         found.write(out, model)
         scans = len(found.decoded)
     else:
@@ -372,6 +379,7 @@ def summary(
     overrides: ModelOverrides = None,
     trust_geometry: Trust = False,
     skip_tests: SkipTests = None,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Say who did what, in which phase and for how long: JSON, CSV and a page for each take."""
     from .pipeline import api
@@ -380,7 +388,7 @@ def summary(
 
     run = run or (None if predictions else default_run(cache))
     out = out or (own_folder_or(run / "summary", "summary") if run and not (data or predictions) else Path("summary"))
-    options = _rule(match), None, overrides or (), trust_geometry or skip_tests or ()
+    options = _rule(match), None, overrides or (), trust_geometry or skip_tests or (), allow_missing
     print(api.summary(out, run, split, data, predictions, labels, cache, manifest, *options).text)
 
 
@@ -416,6 +424,7 @@ def show(
     overrides: ModelOverrides = None,
     trust_geometry: Trust = False,
     skip_tests: SkipTests = None,
+    allow_missing: AllowMissing = False,
 ) -> None:
     """Draw one scan, or write a video of a take: the views and the graph."""
     from .pipeline.cache.reader import Cache
@@ -441,7 +450,8 @@ def show(
     require_writable(out)
     excerpt = Excerpt(take, scans)
     if data:
-        footage = from_recordings(data, excerpt, model, predictions, manifest, trust_geometry or skip_tests or ())
+        trust = trust_geometry or skip_tests or ()
+        footage = from_recordings(data, excerpt, model, predictions, manifest, trust, allow_missing)
     else:
         footage = from_cache(opened(), excerpt, model, predictions)
     write_video(footage, out, speed)

@@ -65,12 +65,13 @@ def prepare(
     workers: int | None = None,
     scheduler: str | None = None,
     trust_geometry: Trust = False,
+    allow_missing: bool = False,
 ) -> Prepared:
     """Builds the blocks of the cache that are missing or out of date."""
     from .prepare.build import build_cache
     from .prepare.job import Job
 
-    job = Job.resolve(Path(cache), _path(data), _path(labels), _path(manifest), config, overrides)
+    job = Job.resolve(Path(cache), _path(data), _path(labels), _path(manifest), config, overrides, allow_missing)
     return build_cache(job, Path(cache), workers=workers, scheduler=scheduler, trust_geometry=trust_geometry)
 
 
@@ -205,6 +206,7 @@ def summary(
     parts: Parts | None = None,
     overrides: Sequence[str] = (),
     trust_geometry: Trust = False,
+    allow_missing: bool = False,
 ) -> Summarised:
     """Writes roles, phases, actions and a page for each take. Returns the tables."""
     from .cache.reader import Cache
@@ -223,7 +225,8 @@ def summary(
     elif model is None:
         raise InputError("A summary needs a run, an exported model or a prediction file.")
     elif data:
-        found = summarise.of_recordings(model, Path(data), _path(manifest), trust_geometry, Path(out) / "predictions")
+        written = Path(out) / "predictions"
+        found = summarise.of_recordings(model, Path(data), _path(manifest), trust_geometry, written, allow_missing)
     else:
         found = summarise.of_split(model, open_cache(model, _path(cache)), _split(split), match)
     return write_summary(found, Path(out))

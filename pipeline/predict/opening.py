@@ -5,15 +5,20 @@ from pathlib import Path
 from ..core.errors import Problems
 from ..runs.saved import SavedModel, require_clouds, require_rate
 from ..sources.dataset import Dataset, check_views, open_dataset
+from ..sources.missing import with_stand_ins
 from .live_rig import camera_order
 
 
-def open_recordings(model: SavedModel, data: Path, manifest: Path | None = None) -> tuple[Dataset, list[int]]:
+def open_recordings(
+    model: SavedModel, data: Path, manifest: Path | None = None, allow_missing: bool = False
+) -> tuple[Dataset, list[int]]:
     """With the cameras that stand for the model's views."""
     problems = Problems()
     dataset = open_dataset(data, problems, manifest, model.manifest, past_scans=model.config.model.window - 1)
     require_rate(model, dataset.manifest, data)
     views = camera_order(model.views, dataset.room_settings().get("prepare.views", ())) or list(model.views)
+    if allow_missing:
+        dataset = with_stand_ins(dataset, views, problems)
     check_views(dataset, views, problems)
     problems.raise_errors()
     require_clouds(model.config, dataset.has_clouds, data)

@@ -23,17 +23,17 @@ from ..core.timing import Timeline
 from ..runs.saved import SavedModel
 from ..sources.dataset import Dataset
 from ..sources.inspection import check_files
+from ..sources.missing import about_missing
 from ..sources.photos import mark_of
 from ..sources.recording import Scan
 from ..sources.take_checks import check_geometry
 from ..sources.video import keeping_videos_open
-from ..transforms.points import without_cloud
 from .decoding import Decoded, run_decoders
 from .decoding_file import update_decoding
 from .dense import DenseScan, Predicted
 from .outputs import write_predictions
 from .runner import Runner, origin_of
-from .scan_inputs import Frame, ScanPreparer, scan_arrays
+from .scan_inputs import Frame, ScanPreparer
 from .stream import new_tracker, tell_other_cameras
 from .stream_input import refusing
 from .window import Window
@@ -49,7 +49,7 @@ def _prepare(preparer: ScanPreparer, views: Sequence[int], scan: Scan) -> _Prepa
         frames = [
             preparer.frame(scan.photos[view], own, scan.cameras.get(view))
             if view in scan.photos
-            else preparer.blank_frame()
+            else preparer.blank_frame(scan.cameras.get(view))
             for view, own in zip(views, preparer.model.views)
         ]
         return _Prepared(frames, preparer.voxels(scan.read_cloud() if preparer.reads_clouds else None))
@@ -87,7 +87,7 @@ def _checked(dataset: Dataset, views: Sequence[int], trust: Trust) -> Dataset:
     check_files(list(dataset.scans()), views, problems)
     for scans in takes.values():
         check_geometry(scans, views, dataset.manifest, problems, trust)
-    problems.raise_errors()
+    problems.raise_errors(about_missing(problems))
     return dataset
 
 
@@ -95,13 +95,12 @@ def _predict_take(
     window: Window, preparer: ScanPreparer, views: Sequence[int], scans: list[Scan], timeline: Timeline
 ) -> Iterator[tuple[ScanId, DenseScan]]:
     for scan, (frames, voxels) in zip(scans, _prepared_ahead(partial(_prepare, preparer, views), scans)):
-        if timeline.stretch(scan.id) == scan.id:
+        is_start = timeline.stretch(scan.id) == scan.id
+        if is_start:
             window.reset()
+        if is_start or not voxels:
             tracker = new_tracker(preparer.model)
-        points = tracker.push(voxels) if voxels else None
-        if points is None and preparer.reads_clouds:
-            points = without_cloud(preparer.settings.points)
-        arrays = scan_arrays(frames, points, list(map(scan.cameras.get, views)))
+        arrays = preparer.arrays(frames, tracker.push(voxels) if voxels else None, list(map(scan.cameras.get, views)))
         yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement)
 
 

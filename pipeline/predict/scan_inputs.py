@@ -15,7 +15,7 @@ from ..runs.saved import SavedModel
 from ..sources.geometry import Finding, photo_findings, room_findings, thinned
 from ..sources.recording import BLANK_PX
 from ..transforms.frames import Placement, blank_photo, encode_frame, require_aspect
-from ..transforms.points import project_anchors, voxelise
+from ..transforms.points import project_anchors, voxelise, without_cloud
 from .stream_input import Photo, as_picture, refusing, size_of
 
 TESTED_POINTS = 5000
@@ -59,8 +59,8 @@ class ScanPreparer:
         jpeg = encode_frame(rgb, placement, frames.jpeg_quality)  # The model was trained on the cache's JPEGs.
         return Frame(decode_jpeg(jpeg), placement)
 
-    def blank_frame(self) -> Frame:
-        placement = Placement.of(BLANK_PX, self.settings.frames)
+    def blank_frame(self, camera: Camera | None) -> Frame:
+        placement = Placement.of(camera.size_px if camera else BLANK_PX, self.settings.frames)
         jpeg = encode_frame(blank_photo(placement), placement, self.settings.frames.jpeg_quality)
         return Frame(decode_jpeg(jpeg), placement)
 
@@ -91,14 +91,17 @@ class ScanPreparer:
         photos = {view: frame.rgb[frame.placement.region] for view, frame in frames.items() if view in cameras}
         self.test(photo_findings(sample, photos, cameras))
 
-
-def scan_arrays(frames: Sequence[Frame], points: Neighbourhoods | None, cameras: Sequence[Camera | None]) -> ScanArrays:
-    """As the cache would give them."""
-    views = [frame.rgb for frame in frames]
-    if points is None:
-        return ScanArrays.without_points(views)
-    pixels = [
-        frame.placement.pixels_in_frame(project_anchors(points.anchors_m, camera))
-        for frame, camera in zip(frames, cameras, strict=True)
-    ]
-    return ScanArrays(views, points, np.stack(pixels))
+    def arrays(
+        self, frames: Sequence[Frame], points: Neighbourhoods | None, cameras: Sequence[Camera | None]
+    ) -> ScanArrays:
+        """As the cache would give them."""
+        views = [frame.rgb for frame in frames]
+        if not self.reads_clouds:
+            return ScanArrays.without_points(views)
+        if points is None:
+            points, cameras = without_cloud(self.settings.points), [None] * len(frames)
+        pixels = [
+            frame.placement.pixels_in_frame(project_anchors(points.anchors_m, camera))
+            for frame, camera in zip(frames, cameras, strict=True)
+        ]
+        return ScanArrays(views, points, np.stack(pixels))

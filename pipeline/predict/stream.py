@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ...model.network import Parts
 from ..cache.clips import ScanArrays, stack
@@ -16,6 +16,7 @@ from ..core.config import Precision
 from ..core.errors import InputError
 from ..core.graphs import SceneGraph
 from ..core.manifest import Trust, skipped_tests
+from ..core.outages import Latest
 from ..core.progress import tell
 from ..core.resources import allowed_cpus
 from ..runs.saved import SavedModel, open_model
@@ -28,7 +29,7 @@ from .dense import DenseScan
 from .live_rig import Cameras, LiveRig, camera_order
 from .pace import Pace
 from .runner import Runner
-from .scan_inputs import Frame, ScanPreparer, scan_arrays
+from .scan_inputs import Frame, ScanPreparer
 from .stream_input import Photo, as_cloud, as_depth, as_picture, refusing
 from .window import Window
 
@@ -44,6 +45,13 @@ def tell_other_cameras(model: SavedModel, order: Sequence[int]) -> None:
         tell(f"Cameras {list(order)} stand for the model's views {list(model.views)}.")
 
 
+class _Scene(NamedTuple):
+    """A cloud, and the cameras in its world."""
+
+    voxels: Cloud
+    cameras: Mapping[int, Camera]
+
+
 class Predictor:
     """Holds the last few scans and nothing else, so its memory is constant. Each frame is encoded once."""
 
@@ -57,11 +65,13 @@ class Predictor:
         precision: Precision | None = None,
         trust_geometry: Trust = False,
         views: Sequence[int] | None = None,
+        allow_missing: bool = False,
     ) -> None:
         """`model` is a run or an exported folder. `views` are your cameras' numbers, in the order of the model's.
 
         `compile` and `precision` are as the `machine` settings, and `scans` is about how many will be pushed.
         The first scan waits while a faster path is set up and checked.
+        With `allow_missing`, a scan may lack some of its photos, or its cloud.
         """
         overrides = [f"machine.precision={precision}"] if precision else []
         self.model = model if isinstance(model, SavedModel) else open_model(Path(model), overrides, parts)
@@ -69,6 +79,7 @@ class Predictor:
             raise InputError(f"The model reads {len(self.model.views)} different views, not {list(views)}.")
         self._named_views = views
         self._trust = trust_geometry
+        self._allow_missing = allow_missing
         self.calibrate(self.model.manifest.own_rig if cameras is None else cameras)
         runner = Runner(self.model)
         self.inference = runner.load()
@@ -103,6 +114,8 @@ class Predictor:
         self._tracker = new_tracker(self.model)
         self._decoder = Decoder(self.decoding, self.model.manifest)
         self._pace = Pace(self.model.manifest.interval_s)
+        self._latest_frames: dict[int, Latest[Frame]] = {}
+        self._latest_scene: Latest[_Scene] = Latest()
 
     def score(self, scan: ScanArrays) -> DenseScan:
         """Moves the window on by one scan."""
@@ -135,19 +148,44 @@ class Predictor:
     ) -> Cloud | None:
         if depth is not None and points_m is not None:
             raise ValueError("give a cloud or depth maps, not both")
+        if self._allow_missing and points_m is None and colours is None and isinstance(depth, Mapping | None):
+            depth = {view: own for view, own in (depth or {}).items() if own is not None and view in photos}
+            if not depth:
+                return None
         if depth is not None:
             return self._fused(depth, photos) if self._preparer.reads_clouds else None
         return as_cloud(points_m, colours) if self._preparer.reads_clouds or points_m is not None else None
 
-    def _frames(self, frames: Iterable[Frame], sample: Cloud | None, cameras: Mapping[int, Camera]) -> list[Frame]:
-        by_view = dict(zip(self.views, frames))
+    def _frame(self, photos: Mapping[int, Photo], cameras: Mapping[int, Camera], view: int) -> tuple[int, Frame]:
+        return view, self._preparer.frame(photos[view], self.model.views[self.views.index(view)], cameras.get(view))
+
+    def _tested(
+        self, frames: Iterable[tuple[int, Frame]], sample: Cloud | None, cameras: Mapping[int, Camera]
+    ) -> dict[int, Frame]:
+        by_view = dict(frames)
         if sample:
             self._preparer.test_frames(by_view, sample, cameras)
-        return list(by_view.values())
+        return by_view
+
+    def _shown(self, frames: Mapping[int, Frame], view: int) -> Frame:
+        """Moves on by one scan."""
+        latest = self._latest_frames[view] = self._latest_frames.get(view, Latest()).after(frames.get(view))
+        return latest.reading or self._preparer.blank_frame(self._rig.rig.colour.get(view))
+
+    def _given(self, photos: Mapping[int, Photo | None]) -> dict[int, Photo]:
+        offered = photos if isinstance(photos, Mapping) else {}
+        given = {view: photo for view, photo in offered.items() if photo is not None}
+        if not self.views:
+            self._choose_views(list(offered), "photo")
+        if not self._allow_missing or not isinstance(photos, Mapping):
+            self._require_views(self.views, given, "photo")
+        elif unknown := [view for view in offered if view not in (*self.views, *self._rig.rig.colour)]:
+            self._require_views(self.views, offered, f"photo, though camera {unknown[0]!r} has one,")
+        return given
 
     def push(
         self,
-        photos: Mapping[int, Photo],
+        photos: Mapping[int, Photo | None],
         points_m: Array | None = None,
         colours: Array | None = None,
         time_s: float | None = None,
@@ -158,30 +196,28 @@ class Predictor:
         If `time_s` shows a dropped scan or goes backwards, the past is forgotten first, as by `reset`.
         A scan that is refused leaves the predictor as it was, unless that is for its time.
         """
-        offered = list(photos) if isinstance(photos, Mapping) else []
-        if not self.views:
-            self._choose_views(offered, "photo")
-        self._require_views(self.views, offered, "photo")
+        given = self._given(photos)
         with refusing(), ThreadPoolExecutor(len(self.views) + 1) as pool:
             pace = self._pace.after(time_s)
-            cloud = self._cloud(photos, points_m, colours, depth)
+            cloud = self._cloud(given, points_m, colours, depth)
             if pace.fault:
                 self.reset()
                 self._pace = pace
                 raise ValueError(pace.fault)
             cloud, cameras = self._rig.stand_upright(cloud) if cloud else (None, self._rig.rig.colour)
             sample = self._preparer.tested_sample(cloud) if cloud else None
-            own_cameras = [cameras.get(view) for view in self.views]
-            unchecked = pool.map(
-                self._preparer.frame, [photos[view] for view in self.views], self.model.views, own_cameras
-            )
-            checking = pool.submit(self._frames, unchecked, sample, cameras)
-            tracker = new_tracker(self.model) if pace.gaps else copy(self._tracker)
+            untested = pool.map(partial(self._frame, given, cameras), [view for view in self.views if view in given])
+            testing = pool.submit(self._tested, untested, sample, cameras)
             voxels = self._preparer.voxels(cloud)
-            points = tracker.push(voxels) if voxels else None
-            frames = checking.result()
+            latest = (Latest[_Scene]() if pace.gaps else self._latest_scene).after(voxels and _Scene(voxels, cameras))
+            scene = latest.reading
+            tracker = copy(self._tracker) if scene and not pace.gaps else new_tracker(self.model)
+            points = tracker.push(scene.voxels) if scene else None
+            tested = testing.result()
         if pace.gaps:
             self.reset()
-        self._tracker, self._pace = tracker, pace
-        dense = self.score(scan_arrays(frames, points, list(filter(None, own_cameras))))
+        self._tracker, self._pace, self._latest_scene = tracker, pace, latest
+        frames = [self._shown(tested, view) for view in self.views]
+        own_cameras = [scene.cameras[view] for view in self.views] if scene else []
+        dense = self.score(self._preparer.arrays(frames, points, own_cameras))
         return self._decoder.push(dense.in_photo(frames[0].placement)).graph

@@ -13,6 +13,7 @@ from ..core.cluster import run_tasks
 from ..core.errors import Problems, command
 from ..core.manifest import Trust
 from ..core.provenance import CODE_VERSIONS
+from ..sources.missing import about_missing
 from ..sources.take_checks import check_geometry
 from .chains import build_chain, chained
 from .job import Job, Opened
@@ -104,6 +105,8 @@ def build_cache(
         for faults in run_tasks(build_chain, chains, sizes, "prepare", workers, scheduler):
             problems.errors += faults
     problems.errors.sort()
-    problems.raise_errors("The rest of the work is kept. Mend these files and run the same command again.")
+    problems.raise_errors(
+        f"The rest of the work is kept. Mend these files and run the same command again. {about_missing(problems)}"
+    )
     built = [f"{stage.folder}/{task.plan.name}" for task in tasks for stage in task.stages]
     return Prepared(sum(map(len, dataset.numbered().values())), built, dataset.describe())

@@ -13,6 +13,7 @@ from ..core.errors import InputError, Problems
 from ..core.manifest import Trust, class_of
 from ..sources.dataset import Dataset
 from ..sources.inspection import check_files, usable_views
+from ..sources.recording import Scan
 from ..sources.take_checks import check_geometry, spread_sample
 from .chains import Chain, build_chain
 from .job import Job
@@ -41,10 +42,14 @@ def _box_table(dataset: Dataset, view: int) -> Iterator[str]:
             yield f"  {name}: {counts.total():,} entities; {origins or 'no source of boxes'}; {sampled}"
 
 
+def _usual(scans: list[Scan]) -> list[Scan]:
+    return [scan for scan in scans if not scan.reduced and not scan.lacks]
+
+
 def _disk_estimate(dataset: Dataset, settings: PrepareSettings) -> str:
     """Prepares four scans in a temporary folder, and scales up."""
-    scans = max(dataset.takes.values(), key=lambda take: sum(not scan.reduced for scan in take))
-    scans = [scan for scan in scans if not scan.reduced] or scans
+    scans = max(dataset.takes.values(), key=lambda take: len(_usual(take)))
+    scans = _usual(scans) or scans
     middle = scans[len(scans) // 2 :][:4]
     plan = next(plan_blocks(replace(dataset, takes={middle[0].id.take: middle}), settings))
     with TemporaryDirectory() as folder:
@@ -65,7 +70,7 @@ def check_data(job: Job, trust_geometry: Trust = False) -> tuple[Problems, list[
     scans = list(dataset.scans())
     check_files(scans, settings.views, problems)
     for take in dataset.takes.values():
-        views = [view for view in settings.views if all(scan.reduced or usable_views(scan, [view]) for scan in take)]
+        views = [view for view in settings.views if all(usable_views(scan, [view]) for scan in _usual(take))]
         check_geometry(take, views, dataset.manifest, problems, trust_geometry)
     kind = "Simulated data" if dataset.manifest.simulated else dataset.manifest.name
     numbered = sum(map(len, dataset.numbered().values()))
@@ -75,7 +80,7 @@ def check_data(job: Job, trust_geometry: Trust = False) -> tuple[Problems, list[
     if hasattr(dataset.layout, "assumptions"):
         summary += dataset.layout.assumptions(dataset, problems)
     summary += _box_table(dataset, settings.views[0])
-    usual = [scan for scan in scans if not scan.reduced]
+    usual = _usual(scans)
     has_all_views = all(len(usable_views(scan, settings.views)) == len(settings.views) for scan in usual)
     if scans and has_all_views and len({scan.cloud is None for scan in usual}) <= 1:
         try:

@@ -11,6 +11,7 @@ from ..core.config import PrepareSettings, leaves
 from ..core.errors import InputError, Problems
 from ..core.manifest import manifest_path
 from ..sources.dataset import Dataset, check_views, open_dataset, with_labels
+from ..sources.missing import with_stand_ins
 
 DEFAULT_DATA = Path("datasets/4D-OR")
 
@@ -29,6 +30,8 @@ class Job:
     request: Request
     earlier: Index | None
     """What the cache holds so far."""
+    allow_missing: bool = False
+    """It is not remembered: files that go later must not turn good blocks into stand-ins unasked."""
 
     @classmethod
     def resolve(
@@ -39,6 +42,7 @@ class Job:
         manifest: Path | None = None,
         config: str | Path | None = None,
         overrides: Sequence[str] = (),
+        allow_missing: bool = False,
     ) -> "Job":
         data, labels = (path and path.expanduser() for path in (data, labels))  # make passes them on in quotes.
         manifest = manifest and manifest_path(manifest)
@@ -53,6 +57,7 @@ class Job:
             manifest=manifest and manifest.absolute(),
             request=Request.read(config, overrides),
             earlier=index,
+            allow_missing=allow_missing,
         )
 
     def _settings(self, room: dict[str, Any]) -> tuple[PrepareSettings, Choices]:
@@ -72,5 +77,7 @@ class Job:
         if not dataset.manifest.predicates or not dataset.manifest.classes:
             raise InputError(f"{dataset.manifest_file} needs [entities] and [predicates].")
         settings, choices = self._settings(dataset.room_settings())
+        if self.allow_missing:
+            dataset = with_stand_ins(dataset, settings.views, problems)
         check_views(dataset, settings.views, problems)
         return Opened(dataset, settings, choices)

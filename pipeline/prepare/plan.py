@@ -111,9 +111,14 @@ def _stage_inputs(
 
 
 def _photo_sizes(take: list[Scan], views: Sequence[int]) -> dict[str, PhotoSizes]:
-    """Going by the first scan that is `reduced` in each way."""
-    firsts = {scan.reduced: scan for scan in reversed(take)}
-    return {reduced: {view: scan.photo_px(view) for view in views} for reduced, scan in firsts.items()}
+    """Going by the first scan that is `reduced` in each way, and whose photo is not missing."""
+    sizes = {}
+    for reduced in dict.fromkeys(scan.reduced for scan in take):
+        scans = [scan for scan in take if scan.reduced == reduced]
+        sizes[reduced] = {
+            view: next((s for s in scans if view not in s.lacks), scans[0]).photo_px(view) for view in views
+        }
+    return sizes
 
 
 def plan_blocks(dataset: Dataset, settings: PrepareSettings) -> Iterator[BlockPlan]:

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.arrays import Cloud
 from ..core.graphs import Box
 from ..core.manifest import Manifest, instance_of, is_staff
+from ..core.outages import CLOUD
 from ..sources.recording import InstanceLabels, Poses, Scan
 from ..transforms.boxes import Outline, bounds, poses_with_a_body, without_strays
 
@@ -74,7 +75,7 @@ def outlines(scan: Scan, read_cloud: Callable[[], Cloud | None], manifest: Manif
     sources = {name: _source_in_room(scan, name, manifest) for name in wanted_entities(scan, manifest)}
     found = {}
     if scan.poses and BoxSource.JOINTS in sources.values():
-        found = _joint_outlines(scan.poses, read_cloud())
+        found = _joint_outlines(scan.poses, None if CLOUD in scan.lacks else read_cloud())
     from_labels = BoxSource.TRUE_INSTANCES, BoxSource.PREDICTED_INSTANCES
     numbers = {name: instance_of(name, manifest) for name, source in sources.items() if source in from_labels}
     if scan.instances and numbers and (cloud := read_cloud()):

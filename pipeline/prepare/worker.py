@@ -73,6 +73,8 @@ class _Builder:
 
     def points(self, scan: Scan, read_cloud: Callable[[], Cloud | None]) -> dict[str, Array]:
         cloud = read_cloud()
+        if cloud is None or scan.id in self.task.plan.after_gaps:
+            self.tracker = AnchorTracker(self.settings.points)
         if cloud is None:
             empty: dict[str, Array] = {"points_m": np.zeros((3, 0), np.float16), "colours": np.zeros((3, 0), np.uint8)}
             return empty | without_cloud(self.settings.points)._asdict()
@@ -80,8 +82,6 @@ class _Builder:
             voxels = voxelise(cloud, self.settings.points.voxel_m)
         except ValueError as error:
             raise InputError(f"{file_of(scan.cloud_files()[0])}: cannot use the cloud: {error}.") from None
-        if scan.id in self.task.plan.after_gaps:
-            self.tracker = AnchorTracker(self.settings.points)
         self.marks[POINTS] += map(mark_of, scan.cloud_files())
         # The stored cloud is for looking at. Steps of 8 mm and 64 shades are enough, and compress far better.
         points_m = (np.round(voxels.points_m.T * 128) / 128).astype(np.float16)
@@ -121,7 +121,7 @@ class _Builder:
             stored = block_in(self.task.cache, POINTS, plan.name)
             anchors = self.columns[POINTS]["anchors_m"] if POINTS in self.columns else stored.table("anchors_m")
             self.columns[stage]["pixels"] = [
-                project_anchors(a, s.cameras.get(view)) for a, s in zip(anchors, plan.scans)
+                project_anchors(a, s.cameras.get(view) if s.cloud else None) for a, s in zip(anchors, plan.scans)
             ]
 
 

@@ -24,6 +24,7 @@ from ..runs.saved import SavedModel
 from ..scoring.mistakes import predicted_names
 from ..scoring.scores import score
 from ..sources.dataset import open_dataset
+from ..sources.missing import with_stand_ins
 from ..transforms.frames import BAR_GREY
 from .drawing import PANEL
 
@@ -126,18 +127,21 @@ def from_recordings(
     predictions: Path | None,
     manifest: Path | None,
     trust: Trust,
+    allow_missing: bool = False,
 ) -> Footage:
     if model:
-        dataset, views = open_recordings(model, data, manifest)
+        dataset, views = open_recordings(model, data, manifest, allow_missing)
     else:
         problems = Problems()
         dataset = open_dataset(data, problems, manifest)
-        problems.raise_errors()
         views = list(dataset.manifest.room.views)
+        if allow_missing:
+            dataset = with_stand_ins(dataset, views or sorted(next(dataset.scans()).photos), problems)
+        problems.raise_errors()
     take = excerpt.take_among(list(dataset.takes), dataset.manifest, data)
     listed = {scan.id: scan for scan in dataset.numbered()[take]}
     scans = excerpt.chosen(list(listed))
-    views = views or sorted(listed[scans[0]].photos)
+    views = views or sorted({view for scan in scans for view in listed[scan].photos})
     vocabulary = model.manifest if model else dataset.manifest
     predicted = None
     if predictions:

@@ -125,12 +125,14 @@ def of_split(model: SavedModel, cache: Cache, split: Split | None, rule: Rule | 
     return Summary(graphs, cache.manifest, cache.timeline, _teacher(model, cache), origin, truth, known, rule)
 
 
-def of_recordings(model: SavedModel, data: Path, manifest: Path | None, trust: Trust, out: Path) -> Summary:
+def of_recordings(
+    model: SavedModel, data: Path, manifest: Path | None, trust: Trust, out: Path, allow_missing: bool = False
+) -> Summary:
     """The predictions are written to `out`."""
     from ..predict.recordings import predict_recordings
 
     teacher = _teacher(model)
-    found = predict_recordings(model, *open_recordings(model, data, manifest), trust)
+    found = predict_recordings(model, *open_recordings(model, data, manifest, allow_missing), trust)
     found.write(out, model)
     # Another room's take may well have the name of one that taught.
     learnt = teacher if isinstance(teacher, Learnt) else learn(teacher)

@@ -16,6 +16,7 @@ from ..core.config import PrepareSettings
 from ..core.errors import InputError, Problems, short_list
 from ..core.graphs import Annotations
 from ..core.manifest import SPLITS, Manifest, load_manifest
+from ..core.outages import CLOUD
 from ..core.rules import Rules
 from ..core.takes import take_named
 from ..core.timing import Timeline
@@ -186,11 +187,13 @@ def check_views(dataset: Dataset, views: Sequence[int], problems: Problems) -> N
         for lack, count in Counter(scan.reduced for scan in listed if scan.reduced).items():
             problems.warnings.append(f"In take {take}, {count:,} of {len(listed):,} scans have {lack}.")
         scans = [scan for scan in listed if not scan.reduced]
-        if dataset.has_clouds and (cloudless := [scan.id for scan in scans if not scan.cloud]):
+        if dataset.has_clouds and (
+            cloudless := [scan.id for scan in scans if not scan.cloud and CLOUD not in scan.lacks]
+        ):
             problems.errors.append(f"Other scans have a cloud, but not {short_list(cloudless)}.")
         for view in views if scans else ():
             if dataset.has_clouds and view not in scans[0].cameras:
                 hint = f" ({file.format(view)})" if file else ""
                 problems.errors.append(f"Take {take} has no usable calibration for camera {view}{hint}.")
-            if unseen := [scan.id for scan in scans if view not in scan.photos]:
+            if unseen := [scan.id for scan in scans if view not in {*scan.photos, *scan.lacks}]:
                 problems.errors.append(f"Take {take} lists no photo from camera {view} for {short_list(unseen)}.")

@@ -8,6 +8,7 @@ from typing import Protocol
 from ..core.arrays import Array, Cloud
 from ..core.cameras import Camera
 from ..core.graphs import Box, SceneGraph
+from ..core.outages import Sensor
 from ..core.takes import ScanId, Take
 from .clouds import CloudFile, DepthMaps
 from .masks import MaskFile
@@ -71,6 +72,8 @@ class Scan:
     instances: InstanceLabels | None = None
     reduced: str = ""
     """What it has in place of the usual sensors, in words. A view that it lacks is blank, and its cloud is empty."""
+    lacks: frozenset[Sensor] = frozenset()
+    """Those whose files are missing. What it has of them is an earlier scan's."""
 
     def read_photo(self, view: int, at_least: tuple[int, int] = (0, 0)) -> Array:
         return read_source(self.photos[view], self.cameras.get(view), at_least)

@@ -96,7 +96,7 @@ def _findings(scan: Scan, views: Sequence[int], manifest: Manifest) -> list[Find
     try:
         cloud = thinned(scan.cloud.read())
         poses = scan.poses.read_everyone() if scan.poses else {}
-        photos = {view: scan.read_photo(view, GRID) for view in views}
+        photos = {view: scan.read_photo(view, GRID) for view in views if view not in scan.lacks}
         found = list(_depth(scan.cloud, about_units)) if isinstance(scan.cloud, DepthMaps) else []
     except InputError:
         return []  # Bad files are named by whatever reads them all.
@@ -124,7 +124,7 @@ def check_geometry(
         return
     if "labels" not in skipped:
         _check_head_counts(scans, problems)
-    chosen = spread_sample([scan for scan in scans if scan.cloud] or scans)
+    chosen = spread_sample([scan for scan in scans if scan.cloud and not scan.lacks] or scans)
     by_topic: dict[tuple[str, str], list[Finding]] = {}
     for finding in _sampled_findings(chosen, views, manifest):
         if finding.test not in skipped:
