@@ -38,7 +38,7 @@ TRUTH = takes(
 
 def switched_on(dense):
     decoding = fit_decoding(dense, TRUTH, TRUTH, MANIFEST)
-    return {name for name in ("possible", "smoothing", "thresholds") if getattr(decoding, name)}
+    return {name for name in ("possible", "memory", "smoothing", "thresholds") if getattr(decoding, name)}
 
 
 def test_a_pair_is_none_unless_a_predicate_passes_its_threshold():
@@ -51,6 +51,15 @@ def test_each_part_of_the_decoding_is_on_only_where_it_helps():
     assert switched_on(takes(lambda scan: dense_scan(Sawing=0.9 * is_sawing(scan), reverse=0.95))) == {"possible"}
     assert switched_on(takes(lambda scan: dense_scan(Sawing=0.42 * is_sawing(scan)))) == {"thresholds"}
     assert "smoothing" in switched_on(takes(lambda scan: dense_scan(Sawing=is_sawing(scan) * (scan % 4 != 3))))
+
+
+def test_memory_holds_through_doubt_and_gives_way_to_clear_evidence_at_once():
+    sawing = [0.45, 0.9, *[0.42] * 5, 0.05, 0.55, 0.9]
+    dense = {ScanId(4, scan): dense_scan(6 + scan % 2, Sawing=score) for scan, score in enumerate(sawing)}
+    found = [bool(graph.relations) for graph in decode(dense, Decoding(memory=0.9), MANIFEST).values()]
+    assert found[:4] == [False, True, True, True] and found[-3:] == [False, False, True]
+    doubtful = takes(lambda scan: dense_scan(Sawing=(0.1, 0.9, 0.55, 0.45)[is_sawing(scan) + 2 * (scan % 4 == 3)]))
+    assert switched_on(doubtful) == {"memory"}
 
 
 def test_smoothing_and_numbers_follow_a_person_from_query_to_query_but_not_into_another_take():
@@ -66,7 +75,7 @@ def test_smoothing_and_numbers_follow_a_person_from_query_to_query_but_not_into_
 
 def test_decoding_never_looks_ahead():
     rng = np.random.default_rng(0)
-    dense, decoding = takes(lambda _: dense_scan(Sawing=rng.random())), Decoding(smoothing=0.6)
+    dense, decoding = takes(lambda _: dense_scan(Sawing=rng.random())), Decoding(memory=0.9, smoothing=0.6)
     early = decode({s: d for s, d in dense.items() if s.number < 30}, decoding, MANIFEST)
     assert early.items() <= decode(dense, decoding, MANIFEST).items()
 

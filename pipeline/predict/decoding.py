@@ -20,6 +20,7 @@ from ..core.takes import ScanId
 from ..core.timing import EVEN, Timeline
 from ..scoring.matching import MIN_OVERLAP, overlaps
 from .dense import Dense, DenseScan
+from .memory import remembering
 
 THRESHOLD = MIN_PRESENCE = 0.5
 MIN_GAIN = 0.005
@@ -27,6 +28,7 @@ MIN_GAIN = 0.005
 THRESHOLDS = (0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.2, 0.8)
 """Those that a fit tries. Nearest to the default first, so that a tie keeps the milder one."""
 SMOOTHINGS = (0.2, 0.4, 0.6)
+MEMORIES = (0.75, 0.9, 0.97)
 
 
 class Decoding(BaseModel, extra="forbid"):
@@ -37,8 +39,10 @@ class Decoding(BaseModel, extra="forbid"):
     thresholds: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The weight of the past in a running mean of each pair's scores."""
+    memory: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """How firmly a pair holds to its last answer: see `memory.py`."""
     gains: dict[str, float] = {}
-    """What each of the three added to the validation score when it was tried."""
+    """What each of these added to the validation score when it was tried."""
     source: str = ""
     """A hash of the weights that it was fitted to."""
     inputs: Inputs = {}
@@ -47,7 +51,7 @@ class Decoding(BaseModel, extra="forbid"):
     """Its `hash` as it was fitted."""
 
     def hash(self) -> str:
-        return digest(self.possible, self.thresholds, self.smoothing)
+        return digest(self.possible, self.thresholds, self.smoothing, *filter(None, [self.memory]))
 
     def sealed(self, source: str = "", inputs: Inputs | None = None) -> "Decoding":
         """Marked as the program's own work, so that an edit shows."""
@@ -56,6 +60,7 @@ class Decoding(BaseModel, extra="forbid"):
     def _used(self) -> dict[str, bool]:
         return {
             "possible": self.possible is not None,
+            "memory": self.memory > 0,
             "smoothing": self.smoothing > 0,
             "thresholds": bool(self.thresholds),
         }
@@ -84,8 +89,8 @@ class Decoding(BaseModel, extra="forbid"):
             return "Decoding: plain, with every threshold at 0.5."
         if self.is_by_hand:
             return "Decoding: set by hand in decoding.json."
-        titles = {"possible": "possible triplets", "smoothing": "smoothing", "thresholds": "fitted thresholds"}
-        tried = [f"{titles[k]} {'on' if used[k] else 'off'} ({gain:+.3f})" for k, gain in self.gains.items()]
+        titles = {"possible": "possible triplets", "thresholds": "fitted thresholds"}
+        tried = [f"{titles.get(k, k)} {'on' if used[k] else 'off'} ({gain:+.3f})" for k, gain in self.gains.items()]
         return f"Decoding, with each part's gain on validation: {', '.join(tried)}."
 
     def threshold_array(self, manifest: Manifest) -> Array:
@@ -123,7 +128,7 @@ class Decoded(NamedTuple):
     names: dict[int, str]
     """Of the queries that found something."""
     scores: Array
-    """[E, E, Z] after smoothing, and zero for impossible triplets."""
+    """[E, E, Z] after memory and smoothing, and zero for impossible triplets."""
     boxes: Array
 
     def listed_names(self) -> dict[int, str]:
@@ -143,7 +148,7 @@ class Decoder:
         self.interval_s = manifest.interval_s
         self.time_s = 0.0
         self.related_only = manifest.rules.related_only
-        self.smoothing = decoding.smoothing
+        self.memory, self.smoothing = decoding.memory, decoding.smoothing
         self.thresholds = decoding.threshold_array(manifest)
         self.allowed = decoding.allowed(manifest)
         self.before = Decoded(SceneGraph({}, ()), {}, np.zeros(0), np.zeros((0, 4)))
@@ -188,8 +193,10 @@ class Decoder:
         predecessors = self._predecessors(found, scan.boxes)
         classes = np.arange(len(scan.presence)).clip(max=len(self.entities))
         scores = scan.scores.astype(np.float32) * self.allowed[np.ix_(classes, classes)]
+        now, then = (np.ix_(side, side) for side in (list(predecessors), list(predecessors.values())))
+        if self.memory and predecessors:
+            scores[now] = remembering(scores[now], self.before.scores[then], self.memory)
         if self.smoothing and predecessors:
-            now, then = (np.ix_(side, side) for side in (list(predecessors), list(predecessors.values())))
             scores[now] += self.smoothing * (self.before.scores[then] - scores[now])
         names = {query: self.slots[query] for query in found}
         graph = self._graph(names, scores, scan.boxes)

@@ -11,7 +11,7 @@ from ..core.timing import EVEN, Timeline
 from ..scoring.marking import Marker
 from ..scoring.measures import Tally
 from ..scoring.scores import Scores, period_of, score
-from .decoding import MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, decode, run_decoders
+from .decoding import MEMORIES, MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, decode, run_decoders
 from .dense import Dense
 
 
@@ -72,7 +72,7 @@ def _best_thresholds(pairs: _Pairs) -> Array:
 def fit_decoding(
     dense: Dense, validation: Graphs, training: Graphs, manifest: Manifest, timeline: Timeline = EVEN
 ) -> Decoding:
-    """Tries possible triplets, smoothing and thresholds in turn, and keeps each only if it helps on validation."""
+    """Tries possible triplets, memory, smoothing and thresholds in turn. Each stays if it helps on validation."""
     plain_scores = score(decode(dense, Decoding(), manifest, timeline), validation, manifest, timeline=timeline)
     plain = np.full(len(manifest.predicates), THRESHOLD)
 
@@ -83,7 +83,7 @@ def fit_decoding(
     decoding = Decoding()
     gains = {}
     best = evaluate(decoding)
-    for setting, values in ("possible", [seen] if seen else []), ("smoothing", SMOOTHINGS):
+    for setting, values in ("possible", [seen] if seen else []), ("memory", MEMORIES), ("smoothing", SMOOTHINGS):
         trials = [decoding.model_copy(update={setting: value}) for value in values]
         results = [(evaluate(trial), trial) for trial in trials]
         result, trial = max(results, key=lambda tried: tried[0], default=(best, decoding))

@@ -67,6 +67,6 @@ def predict_one(model: SavedModel, cache: Cache, scan: ScanId) -> SceneGraph:
     cure = command("predict", "--run", model.folder, "--split", split)
     if decoding is None and cache.has_labels("val"):
         tell(f"The decoding is not fitted yet, so every threshold is 0.5. After {cure}, this is as in the report.")
-    elif decoding and decoding.smoothing and not stored:
+    elif decoding and (decoding.memory or decoding.smoothing) and not stored:
         tell(f"One scan cannot be smoothed over time. After {cure}, this is as in the report.")
     return decode(dense, decoding or Decoding(), model.manifest, cache.timeline)[scan]

@@ -39,7 +39,7 @@ class PredictionFile(NamedTuple):
 
 
 def _detailed(graph: SceneGraph, details: Details, predicates: list[str]) -> SceneGraph:
-    """These scores are from before any smoothing."""
+    """These scores are from before any memory or smoothing."""
     scores = {
         own: float(
             details.scores[details.queries[own.subject], details.queries[own.object], predicates.index(own.predicate)]
