@@ -8,7 +8,7 @@ here=$(realpath "$(dirname "$0")")
 mkdir -p "$1" && cd "$1"
 export OMP_NUM_THREADS=1
 stand_in=HuggingFaceTB/SmolLM2-135M-Instruct
-recipe=(--config demo --set train.epochs=10 --set train.validate_every=2)
+recipe=(--config demo-paper --set train.epochs=10 --set train.validate_every=2)
 
 splits() {
     sed "s/^train = .*/$1/; s/^val = .*/val = [2, 10]/; s/^test = .*/$2/" "$here/../data_manifests/4d-or.toml"

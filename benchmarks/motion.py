@@ -20,7 +20,7 @@ from tritemp.pipeline.core.choices import Request
 
 AROUND_THE_KNEE = np.s_[:, 2:14, 5:19]
 """Cells of view 6."""
-SETTINGS = Request.read("demo").config().model
+SETTINGS = Request.read("demo-paper").config().model
 
 
 def examples(reader, split):

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # The tables under "A room without a cloud" in docs/simulation.md. It trains eight small models on one core.
 #
-#     benchmarks/own_room.sh FOLDER demo/run
+#     benchmarks/own_room.sh FOLDER RUN    # A run of demo-paper on demo/cache.
 set -euo pipefail
 demo=$(realpath "$2")
 mkdir -p "$1" && cd "$1"
 export OMP_NUM_THREADS=1
 
 prepared() {
-    tritemp prepare --data "$1" --cache "$1-cache" --config demo
+    tritemp prepare --data "$1" --cache "$1-cache" --config demo-paper
     tritemp embed-text --cache "$1-cache" --model HuggingFaceTB/SmolLM2-135M-Instruct
 }
 

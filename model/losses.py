@@ -114,6 +114,13 @@ class Criterion(nn.Module):
         known = ~torch.cat([unknown[:, : self.unique], unknown[:, self.unique :].any(dim=1, keepdim=True)], dim=1)
         return self.weights.score * (focal(heat, wanted) * known[:, None, None]).sum(dim=(1, 2, 3))
 
+    def _spots_loss(self, done_to: Tensor, targets: Targets) -> Tensor:
+        """[N]. It asks nothing of who does it, and so needs no matching."""
+        by_entity = (targets.predicates[..., None] == torch.arange(done_to.shape[-1], device=done_to.device)).any(dim=1)
+        staff = by_entity[:, self.unique :].any(dim=1, keepdim=True)
+        wanted = torch.cat([by_entity[:, : self.unique], staff], dim=1).float()
+        return F.binary_cross_entropy_with_logits(done_to, wanted, reduction="none").sum(dim=(1, 2))
+
     def forward(self, outputs: Outputs, targets: Targets, counts: Tensor) -> Losses:
         """`counts` is `count_targets` over the whole update, of which these targets may be a part."""
         entities, boxes, relations, scans = counts.clamp(min=1)
@@ -131,6 +138,9 @@ class Criterion(nn.Module):
         distinct = ~torch.eye(len(self.classes), dtype=torch.bool, device=labelled.device)
         counted = matched.present[:, :, None] & matched.present[:, None] & distinct
         relation = relation_loss(outputs.predicates, matched.predicates, counted, relations)
+        if outputs.done_to is not None:
+            spots = (self._spots_loss(outputs.done_to, targets) * labelled).sum() / scans
+            relation = relation + self.weights.spots * spots
 
         text = extra = relation.new_zeros(())
         if outputs.aligned is not None and self.triplets is not None:

@@ -12,6 +12,7 @@ from .knowledge_transfer import KnowledgeTransfer
 from .point_temp import PointTemp
 from .resnet import ResNet50
 from .settings import ModelSettings
+from .spots import Spots
 from .tensors import Clips, Outputs, PerFrame, Shape, full_precision, last_frames
 from .unification import RelationAwareUnification
 from .view_temp import ViewTemp
@@ -76,19 +77,33 @@ class TriTempOR(nn.Module):
         self.detector = parts.detector(settings, shape.unique)
         self.unification = parts.unification(settings)
         self.knowledge_transfer = parts.knowledge_transfer(settings, shape)
+        self.spots = Spots(settings, shape, self.backbone.width) if settings.spots.enabled else None
         self.head = parts.head(settings, shape) if parts.head else None
 
-    def _maps(self, clips: Clips, first_frame: int = 0) -> tuple[Tensor, ...]:
+    def _features(self, clips: Clips, frames: slice = slice(None), views: slice = slice(None)) -> Tensor:
+        """[B, T, V, h, w, C]"""
+        own = clips.views[:, frames, views]
+        return self.backbone(own.flatten(0, 2)).unflatten(0, own.shape[:3]) if clips.has_pictures else own
+
+    def _for_spots(self, clips: Clips, features: Tensor) -> Tensor:
+        """All frames of the views that they read. No gradient passes through those that `features` lacks."""
+        views, lacking = self.settings.spot_views(), clips.views.shape[1] - features.shape[1]
+        if not clips.has_pictures:
+            return clips.views[:, :, views]
+        if not lacking:
+            return features[:, :, views]
+        with torch.no_grad():
+            past = self._features(clips, slice(lacking), views)
+        return torch.cat([past, features[:, :, views]], dim=1)
+
+    def _maps(self, features: Tensor) -> tuple[Tensor, ...]:
         """Each view's maps [B, T, h, w, C]."""
-        views = clips.views[:, first_frame:]
-        if clips.has_pictures:
-            views = self.backbone(views.flatten(0, 2)).unflatten(0, views.shape[:3])
-        maps: Tensor = self.neck(views.float())
+        maps: Tensor = self.neck(features.float())
         return maps.unbind(2)
 
     def per_frame(self, clips: Clips) -> PerFrame:
         """Only the original modules are known to split their work in this way."""
-        pairs = zip(self.view_temp, self._maps(clips))
+        pairs = zip(self.view_temp, self._maps(self._features(clips))) if self.view_temp else ()
         return PerFrame(
             [mix.per_frame(maps) if type(mix) is ViewTemp else None for mix, maps in pairs],
             self.point_temp.per_frame(clips) if type(self.point_temp) is PointTemp else None,
@@ -97,17 +112,19 @@ class TriTempOR(nn.Module):
     def forward(self, clips: Clips, done: PerFrame | None = None) -> Outputs:
         """Clips of T frames to the outputs of their T - l + 1 windows. Each frame is encoded once."""
         done = done or PerFrame([None] * len(self.view_temp), None)
+        features = self._features(clips, slice(0 if self.view_temp else self.window - 1, None))
         if self.view_temp:
-            maps = list(map(_call_with_shared_work, self.view_temp, self._maps(clips), done.views))
+            maps = list(map(_call_with_shared_work, self.view_temp, self._maps(features), done.views))
         else:
-            maps = [view.flatten(0, 1) for view in self._maps(clips, self.window - 1)]
+            maps = [view.flatten(0, 1) for view in self._maps(features)]
         points = None if self.point_temp is None else _call_with_shared_work(self.point_temp, clips, done.points)
         entities, detections = self.detector(maps[0])
         boxes = detections.boxes[-1].detach()
         has_box = detections.has_box[-1] > 0
         pairs = self.unification(entities, boxes, has_box, maps, points, last_frames(clips.pixels, self.window))
+        pairs, done_to = self.spots(self._for_spots(clips, features), pairs) if self.spots else (pairs, None)
         predicates, aligned = self.knowledge_transfer(pairs, maps)
-        outputs = Outputs(detections, predicates, aligned, entities.float(), pairs.float())
+        outputs = Outputs(detections, predicates, aligned, entities.float(), pairs.float(), done_to=done_to)
         if self.head is None:
             return outputs
         with full_precision(pairs.device):

@@ -51,6 +51,13 @@ class RelationSettings(Settings):
     """Not in the paper: each entity also pools from every view directly. A model without points needs this."""
 
 
+class SpotSettings(Settings):
+    enabled: bool = False
+    """Not in the paper: finds hands and tools, and reads their motion."""
+    count: PositiveInt = 16
+    width: PositiveInt = 64
+
+
 class ModelSettings(Settings):
     views: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (1, 6)
     """Camera numbers. Entities are found in the first."""
@@ -67,11 +74,16 @@ class ModelSettings(Settings):
     point_temp: PointTempSettings = PointTempSettings()
     detector: DetectorSettings = DetectorSettings()
     relation: RelationSettings = RelationSettings()
+    spots: SpotSettings = SpotSettings()
 
     def kernels_by_view(self) -> list[tuple[int, ...]]:
         """Empty without ViewTemp."""
         sets = self.view_temp.kernels
         return [sets[min(place, len(sets) - 1)] for place in range(len(self.views))] if self.view_temp.enabled else []
+
+    def spot_views(self) -> slice:
+        """The first view shows the whole room, in which a tool is a few pixels. Spots read it only if it is alone."""
+        return slice(min(1, len(self.views) - 1), None)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -80,6 +92,8 @@ class ModelSettings(Settings):
             raise ValueError("view_temp.kernels needs at least one set of sizes")
         if not all(sizes and all(size % 2 for size in sizes) for sizes in kernels):
             raise ValueError("view_temp.kernels must hold odd sizes")
+        if self.spots.enabled and self.window < 2:
+            raise ValueError("spots read motion, so they need a window of 2 or more, or spots.enabled = false")
         if self.width % 4 or any(w % self.heads for w in (self.width, self.view_temp.width, self.point_temp.widths[3])):
             raise ValueError("heads must divide width, view_temp.width and the last point width; 4 must divide width")
         return self
@@ -93,5 +107,6 @@ class LossSettings(Settings):
     score: NonNegativeFloat = 0.1
     l1: NonNegativeFloat = 0.5
     giou: NonNegativeFloat = 0.2
+    spots: NonNegativeFloat = 0.2
     extra: NonNegativeFloat = 1.0
     """The weight of a loss of your own."""

@@ -100,6 +100,8 @@ class Outputs(NamedTuple):
     """[N, E, E, C]: the bi-modal feature of each subject and object."""
     head: Any = None
     """What an extra head returned."""
+    done_to: Tensor | None = None
+    """[N, classes, Z] logits of `Spots`: that an entity of the class is the object of the predicate."""
 
 
 class Shape(NamedTuple):

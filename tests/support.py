@@ -27,6 +27,12 @@ SHARED = ROOT.parent / "shared" / "data"
 REAL_LABELS = SHARED / "labels" / "relationships_validation.json"
 MM_OR_LABELS = SHARED / "mm-or" / "relationships_validation.json"
 TINY = Path(__file__).with_name("tiny.toml")
+PLUS = [
+    "model.window=4",
+    "model.spots.enabled=true",
+    "model.view_temp.enabled=false",
+    "model.point_temp.temporal=false",
+]
 RIG = load_manifest().rig
 TRITEMP = [sys.executable, "-m", "tritemp"]
 needs_real_files = pytest.mark.skipif(not SHARED.is_dir(), reason="the real 4D-OR sample files are not here")

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 from networks import SHAPE, SMALL_PAPER, build, loss_and_gradients
-from support import TINY, load_config
+from support import PLUS, TINY, load_config
 
 from tritemp.model.boxes import centre_size
 from tritemp.model.entity_decoder import EntityDecoder
@@ -30,6 +30,8 @@ def test_the_paper_preset_has_the_papers_size_and_recipe():
         (TINY, []),
         (TINY, ["model.view_temp.enabled=false", "model.point_temp.temporal=false"]),
         (TINY, ["model.point_temp.enabled=false", "model.views=[6]", "model.window=2"]),
+        ("plus", SMALL_PAPER),
+        (TINY, ["model.spots.enabled=true", "model.views=[6]"]),
         (TINY, ["model.window=5", "train.clip=2"]),
     ],
 )
@@ -40,12 +42,13 @@ def test_every_trainable_parameter_gets_a_gradient(cache, preset, overrides):
     assert [name for name, g in gradients.items() if g is None or not g.any() or not g.isfinite().all()] == []
 
 
-def test_a_clip_gives_what_its_windows_give_alone_so_none_sees_the_future(cache):
-    objective, batches = build(cache, TINY, "train.clip=4")
+@pytest.mark.parametrize("overrides", [[], PLUS])
+def test_a_clip_gives_what_its_windows_give_alone_so_none_sees_the_future(cache, overrides):
+    objective, batches = build(cache, TINY, "train.clip=4", *overrides)
     model, clips = objective.model.eval(), batches[1][0].clips
     together = model(clips)
     for first in range(4):
-        alone = model(Clips(*(x[:, first : first + 3] for x in clips)))
+        alone = model(Clips(*(x[:, first : first + model.window] for x in clips)))
         torch.testing.assert_close(alone.predicates[0], together.predicates[first], atol=1e-4, rtol=1e-4)
 
 

@@ -238,7 +238,7 @@ def test_a_block_returns_what_was_written_or_says_that_it_is_damaged(tmp_path_fa
 
 def test_a_cache_holds_what_prepare_used_and_opens_whatever_else_it_remembers(own_cache):
     attributes = zarr.open_group(own_cache, mode="r").attrs
-    assert "config" not in attributes and attributes["choices"]["preset"] == "demo"
+    assert "config" not in attributes and attributes["choices"]["preset"] == "demo-paper"
     assert (
         "train.epochs" in attributes["choices"]["settings"]
         and "train.schedule" not in attributes["choices"]["settings"]

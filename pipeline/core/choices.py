@@ -1,7 +1,7 @@
 """What users ask for, with a preset, a TOML file and `--set`, and the settings that come of it."""
 
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -151,14 +151,21 @@ class Request:
         )
 
     def config(
-        self, remembered: Choices | None = None, prepared: PrepareSettings | None = None, version_1: bool = False
+        self,
+        remembered: Choices | None = None,
+        prepared: PrepareSettings | None = None,
+        version_1: bool = False,
+        own_parts: Collection[str] = (),
     ) -> Config:
         """`prepared` is what a cache holds. It takes the place of the preset's values, but not of the user's own.
 
-        With `version_1`, the presets are those of the first release.
+        With `version_1`, the presets are those of the first release. A ViewTemp among the user's `own_parts` is
+        used even if the preset has none.
         """
         start = self._start(remembered)
         config = _read_preset(start.preset, version_1)
+        if "view_temp" in own_parts:
+            config = override(config, {"model.view_temp.enabled": True})
         if prepared:
             config = config.model_copy(update={"prepare": prepared})
         config = override(config, start.room | start.settings, "The remembered settings, which --config replaces")

@@ -9,7 +9,14 @@ from .provenance import History, SeenTake
 
 VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0, "train.rare_share": 0.0, "train.warmup_steps": 0}
 VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
-    "demo": {"train.rare_share": 0.2, "train.warmup_steps": 100},
+    "demo": {
+        "train.rare_share": 0.2,
+        "train.warmup_steps": 100,
+        "model.window": 3,
+        "model.view_temp.enabled": True,
+        "model.point_temp.temporal": True,
+        "model.spots.enabled": False,
+    },
     "frozen": {
         "train.batch": 16,
         "train.clip": 4,
@@ -35,7 +42,7 @@ def upgrade_settings(stored: dict[str, Any], version: int) -> dict[str, Any]:
     """
     settings = dict(leaves(stored))
     if version == 1:
-        settings["train.max_layer_rate"] = 0.0
+        settings |= {"train.max_layer_rate": 0.0, "model.spots.enabled": False}
         if settings["machine.compile"] is False:  # That was the default, and so makes way for today's.
             settings["machine.compile"] = "auto"
     return settings

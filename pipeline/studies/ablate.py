@@ -57,8 +57,9 @@ def _variant(
     request: Request, changes: Changes, cache: Cache, runs: list[Path], parts: Parts | None, version_1: bool
 ) -> _Variant:
     request = request.with_changes(changes)
-    config = fitted_to_vocabulary(request.config(cache.index.choices, cache.index.prepare, version_1), cache.manifest)
     own = import_parts(request.parts, parts)
+    asked = request.config(cache.index.choices, cache.index.prepare, version_1, own)
+    config = fitted_to_vocabulary(asked, cache.manifest)
     with naming_place(changes.origin):
         if "train.seed" in changes.settings:
             raise InputError("a study sets train.seed itself. Use --seeds.")

@@ -28,7 +28,11 @@ def _input_variants(settings: ModelSettings) -> Variants:
     """Not in the paper: takes away one kind of evidence at a time."""
     variants: Variants = {
         "full": {},
-        "without time": {"model.view_temp.enabled": False, "model.point_temp.temporal": False},
+        "without time": {
+            "model.view_temp.enabled": False,
+            "model.point_temp.temporal": False,
+            "model.spots.enabled": False,
+        },
     }
     for lost in settings.views[1:]:
         variants[f"without view {lost}"] = {"model.views": [view for view in settings.views if view != lost]}

@@ -116,6 +116,7 @@ def _optional_units(own: Anatomy, parent: Anatomy) -> dict[str, tuple[str, ...]]
     }
     units["the point branch"] = POINT_LAYERS if own.has_points != parent.has_points else ("point_temp.",)
     units["the heat map"] = ("detector.peaks.",)
+    units["the spots"] = ("spots.",)
     if own.text_width != parent.text_width:
         units["the text layers and the classifier"] = TEXT_LAYERS
     replaceable = {*own.substitutes, *parent.substitutes} - {"backbone", "view_temp", "point_temp", "loss"}
@@ -152,7 +153,7 @@ def inherit(network: TriTempOR, own: Anatomy, weights: Weights) -> Fresh:
     fresh = Fresh([], list(_new_names(own, parent)))
     for title, layers in _optional_units(own, parent).items():
         our_unit, their_unit = _of_layers(ours, layers), _of_layers(tensors, layers)
-        has_unknown_rows = layers == ("head.",) and not has_same_names
+        has_unknown_rows = layers in (("head.",), ("spots.",)) and not has_same_names
         if has_unknown_rows or unfit_tensors(our_unit, their_unit):
             tensors = {name: tensor for name, tensor in tensors.items() if name not in their_unit} | our_unit
             if our_unit:

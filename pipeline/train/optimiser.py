@@ -40,6 +40,8 @@ def build_optimiser(model: TriTempOR, settings: TrainSettings, random_parts: Seq
         if parameter.requires_grad:
             is_new = parameter not in pretrained or name.startswith(tuple(random_parts))
             rate = _rate_of_new_layer(parameter, settings) if is_new else pretrained[parameter]
+            if name.startswith("spots."):  # They are added to no features that they could drown, and learn late.
+                rate = 1.0
             groups.setdefault(rate, []).append(parameter)
     listed = [{"params": parameters, "relative_rate": rate} for rate, parameters in groups.items()]
     return AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)

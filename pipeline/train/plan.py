@@ -100,8 +100,8 @@ def plan_run(
     opened = Cache(cache or (before and before.cache) or DEFAULT_CACHE)
     remembered = opened.index.choices.with_run(before.config, before.substitutes) if before else opened.index.choices
     version_1 = resumed is not None and resumed.first_format == 1
-    config = fitted_to_vocabulary(request.config(remembered, opened.index.prepare, version_1), opened.manifest)
     own = import_parts(request.parts, parts)
+    config = fitted_to_vocabulary(request.config(remembered, opened.index.prepare, version_1, own), opened.manifest)
     wanted = resumed.substitutes if resumed else request.choices(remembered).parts
     require_named(wanted, own, f"{run} was started with" if before else f"The cache {opened.path} was prepared for")
     parent = init_from.resolve() if init_from else resumed.initialised_from if resumed else None

@@ -1,0 +1,89 @@
+"""Spots, and the presets that have them."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from networks import SMALL_PAPER, build, loss_and_gradients
+from support import PLUS, TINY, cli, load_config, refusal, sets
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import tritemp
+from tritemp.model.spots import changes
+from tritemp.pipeline.core.errors import Problems
+from tritemp.pipeline.predict.dense import read_dense
+from tritemp.pipeline.runs.record import read_run
+from tritemp.pipeline.sources.dataset import open_dataset
+
+
+def test_a_change_is_relative_and_the_latest_comes_first():
+    frames = torch.tensor([[9.0, 4.0], [3.0, 0.0], [3.0, 4.0], [3.0, 4.0]]).view(1, 4, 1, 1, 2)
+    assert changes(7 * frames, 3).flatten().tolist() == pytest.approx([0.8, 1.2, 0, 0.8])
+    assert not changes(0 * frames.half(), 3).any()
+
+
+def test_spots_are_taught_what_is_done_to_each_class(cache):
+    objective, batches = build(cache, TINY, *PLUS)
+    targets = batches[0][0].targets
+    logits = torch.randn(len(targets.present), 7, 14)
+    wanted = torch.zeros_like(logits)
+    related = (targets.predicates >= 0).nonzero()
+    for (scan, _, target), predicate in zip(related, targets.predicates[targets.predicates >= 0]):
+        wanted[scan, min(target, 6), predicate] = 1
+    expected = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum((1, 2))
+    assert wanted[:, 6].any()
+    torch.testing.assert_close(objective.criterion._spots_loss(logits, targets), expected)
+
+
+def test_a_step_of_plus_takes_less_arithmetic_than_the_papers(cache):
+    counts = []
+    for preset in "paper", "plus":
+        objective, batches = build(cache, preset, *SMALL_PAPER)
+        with FlopCounterMode(display=False) as counter:
+            loss_and_gradients(objective, batches[0][0])
+        counts.append(counter.get_total_flops())
+    assert counts[1] < 0.7 * counts[0]
+
+
+def test_pictures_cached_features_and_a_stream_give_the_same_scores(data, cache):
+    cli("train", "--cache", cache, "--run", "run", "--max-steps", 3, *sets(*PLUS))
+    cli("predict", "--run", "run", "--split", "test", "--out", "cached")
+    cli("predict", "--run", "run", "--data", data, "--out", "raw")
+    cached, raw = (read_dense(Path(name, "predictions.h5")).dense for name in ("cached", "raw"))
+    assert len(cached) == len(open_dataset(data, Problems()).takes[2])
+    for scan, dense in cached.items():
+        assert raw[scan].scores == pytest.approx(dense.scores, abs=2e-3)
+    network, dataset = tritemp.load_network("run"), tritemp.SceneDataset(cache, "test", window=4)
+    _, clips, _ = torch.utils.data.default_collate([dataset[9]])
+    assert network(clips).predicates[0].sigmoid().detach().numpy() == pytest.approx(
+        list(cached.values())[9].scores, abs=2e-3
+    )
+
+
+def test_spots_start_fresh_from_a_run_without_them(run, cache, capsys):
+    cli("train", "--cache", cache, "--run", "child", "--max-steps", 1, "--init-from", run, *sets(*PLUS))
+    assert "the spots" in capsys.readouterr().err
+
+
+def test_spots_need_a_past(cache):
+    assert "window of 2" in refusal("train", "--cache", cache, *sets(*PLUS, "model.window=1"))
+
+
+def test_a_view_temp_of_ones_own_is_used_though_the_preset_has_none(cache):
+    class Present(nn.Module):
+        def __init__(self, settings, kernels):
+            super().__init__()
+            self.first = settings.window - 1
+
+        def forward(self, maps):
+            return maps[:, self.first :].flatten(0, 1)
+
+    overrides = ["model.backbone.weights=none"]
+    tritemp.train(cache, "run", "demo", overrides, max_steps=1, parts=tritemp.Parts(view_temp=Present))
+    assert read_run(Path("run")).config.model.view_temp.enabled and not load_config("demo").model.view_temp.enabled
+
+
+def test_the_first_releases_demo_is_the_papers_model():
+    assert load_config("demo", version_1=True).model == load_config("demo-paper").model
