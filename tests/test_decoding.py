@@ -90,3 +90,23 @@ def test_the_event_log_has_a_row_for_each_unbroken_run():
         [*SAWING, 20, 40, 0.75],
         [*SAWING, 59, 60, 0.75],
     ]
+
+
+def test_a_refinement_that_renumbers_people_is_not_marked_down_for_it():
+    """Two people without boxes are followed by their relations. One impossible triplet swaps their numbers."""
+
+    def scan(number):
+        dense = dense_scan(Sawing=0.9 * (number > 0))
+        dense.boxes[:] = np.nan
+        dense.scores[7, 0, PREDICATES.index("Cutting")] = 0.9 * (number == 0)
+        dense.scores[6, 0, PREDICATES.index("Cutting")] = 0.95 * (number == 1)
+        return dense
+
+    dense = takes(scan)
+    truth = takes(lambda number: SceneGraph(dict.fromkeys(["Patient", "human_0", "human_1"]), (SAWING,) * (number > 0)))
+    fitted = fit_decoding(dense, truth, truth, MANIFEST)
+    plain, refined = (
+        decode(dense, own, MANIFEST)[ScanId(4, 9)]
+        for own in (Decoding(), Decoding(possible=[("human", "Sawing", "Patient")]))
+    )
+    assert plain.relations != refined.relations and fitted.gains["possible"] > 0

@@ -1,5 +1,6 @@
 """Learns a `Decoding` from the training labels and the validation split. Test data never comes here."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.graphs import Graphs
 from ..core.manifest import Manifest, class_of, is_staff
+from ..core.takes import ScanId
 from ..core.timing import EVEN, Timeline
 from ..scoring.marking import Marker
 from ..scoring.measures import Tally
 from ..scoring.scores import Scores, period_of, score
-from .decoding import MEMORIES, MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, decode, run_decoders
+from .decoding import MEMORIES, MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, graphs_of, run_decoders
 from .dense import Dense
 
 
@@ -35,15 +37,22 @@ def _macro_f1(confusion: Array) -> float:
     return float(Tally.of(confusion).f1().macro)
 
 
-def _pairs(dense: Dense, truth: Graphs, plain: Scores, decoding: Decoding, manifest: Manifest) -> _Pairs:
-    """People stay matched as in the `plain` scores."""
+def _pairs(
+    dense: Dense,
+    truth: Graphs,
+    plain: Scores,
+    plain_names: Mapping[ScanId, dict[int, str]],
+    decoding: Decoding,
+    manifest: Manifest,
+) -> _Pairs:
+    """People keep the names and matches of the `plain` scores. Other relations would give them other numbers."""
     marker = Marker(manifest, plain.rule)
     takes = sorted({scan.take for scan in truth})
     scores, rows, folds = [], [], []
     for scan, decoded in run_decoders(dense, decoding, manifest, plain.timeline):
         if scan not in truth:
             continue
-        names = decoded.names
+        names = plain_names[scan]
         strong = np.argwhere(decoded.scores.max(axis=-1) >= min(THRESHOLDS)).tolist()
         candidates = [(s, o) for s, o in strong if s != o and s in names and o in names]
         named = {name: name for name in names.values() if name in truth[scan].entities and not is_staff(name)}
@@ -73,11 +82,13 @@ def fit_decoding(
     dense: Dense, validation: Graphs, training: Graphs, manifest: Manifest, timeline: Timeline = EVEN
 ) -> Decoding:
     """Tries possible triplets, memory, smoothing and thresholds in turn. Each stays if it helps on validation."""
-    plain_scores = score(decode(dense, Decoding(), manifest, timeline), validation, manifest, timeline=timeline)
+    decoded = dict(run_decoders(dense, Decoding(), manifest, timeline))
+    plain_scores = score(graphs_of(decoded), validation, manifest, timeline=timeline)
+    names = {scan: own.names for scan, own in decoded.items()}
     plain = np.full(len(manifest.predicates), THRESHOLD)
 
     def evaluate(decoding: Decoding) -> float:
-        return _macro_f1(_pairs(dense, validation, plain_scores, decoding, manifest).confusion(plain))
+        return _macro_f1(_pairs(dense, validation, plain_scores, names, decoding, manifest).confusion(plain))
 
     seen = sorted({(class_of(s), p, class_of(o)) for graph in training.values() for s, p, o in graph.relations})
     decoding = Decoding()
@@ -91,7 +102,7 @@ def fit_decoding(
         if gains[setting] >= MIN_GAIN:
             best, decoding = result, trial
     # Fitted thresholds always help where they were fitted. So each half is scored with the other half's.
-    pairs = _pairs(dense, validation, plain_scores, decoding, manifest)
+    pairs = _pairs(dense, validation, plain_scores, names, decoding, manifest)
     crossed = [pairs.fold(half).confusion(_best_thresholds(pairs.fold(not half))) for half in (False, True)]
     gains["thresholds"] = _macro_f1(crossed[0] + crossed[1]) - best
     if gains["thresholds"] >= MIN_GAIN:
