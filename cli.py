@@ -152,11 +152,12 @@ def check(
     if cache is None or data is not None:
         from .pipeline.prepare.check import check_data
         from .pipeline.prepare.job import Job
+        from .pipeline.sources.missing import about_missing
 
         job = Job.resolve(None, data, labels, manifest, config, overrides or (), allow_missing)
         problems, summary = check_data(job, trust_geometry or skip_tests or ())
         print(*summary, sep="\n")
-        problems.raise_errors()
+        problems.raise_errors(about_missing(problems))
     if cache is not None:
         from .pipeline.cache.verify import check_cache
 

@@ -47,6 +47,8 @@ def test_missing_files_are_refused_unless_they_are_allowed(damaged, patched, run
     for command in prepare(data), ("predict", "--run", run, "--data", data):
         assert "--allow-missing keeps their scans" in refusal(*command)
     assert "is missing" in refusal("prepare", "--cache", shutil.copytree(patched, "again"), "--workers", 1)
+    assert contents(Path("again")) == contents(patched) and "No problems" in cli("check", "--cache", "again")
+    assert "13 of the predicted scans lacked" in cli("report", "--run", run, "--cache", patched, "--out", "report")
     assert "No problems" in cli("check", "--data", data, "--allow-missing")
     warnings = caplog.text
     assert "5 of 20 scans lack the photo of camera 6" in warnings and "4 repeat the last one, and 2 go" in warnings
@@ -59,6 +61,7 @@ def test_the_cache_repeats_the_last_reading_and_then_goes_without(patched, cache
     assert np.ptp(ours[ScanId(2, 8)].views[1]) == np.ptp(ours[ScanId(2, 0)].views[0]) == 0
     assert np.array_equal(ours[ScanId(2, 14)].pixels, whole[ScanId(2, 11)].pixels)
     assert not ours[ScanId(2, 15)].pixels.any()
+    assert [scan.number for scan in ours.cache.targets_in_frames("test", 1)] == list(range(1, 20))
     for scan, graph in whole.cache.graphs("test").items():
         own = ours.cache.graph(scan, 1)
         assert own.relations == graph.relations
@@ -110,6 +113,7 @@ def test_the_cache_raw_recordings_and_a_stream_agree(damaged, patched, run, tmp_
         photos = {view: None if number in LOST[view] else scan.photos[view] for view in (1, 6)}
         graph = predictor.push(photos, *(() if number in LOST["cloud"] else scan.cloud.read()))
         assert graph.entities.keys() == details[scan.id].boxes.keys()
+        assert bool(graph.entities) == cached[scan.id].presence.any() == (number > 0)
         for other in cached, raw:
             assert streamed[-1].scores == pytest.approx(other[scan.id].scores, abs=2e-3)
 
@@ -117,7 +121,7 @@ def test_the_cache_raw_recordings_and_a_stream_agree(damaged, patched, run, tmp_
 def test_a_stream_still_refuses_a_mistaken_camera_number(damaged, run):
     scan = damaged[1][4]
     predictor = tritemp.Predictor(run, scan.cameras, allow_missing=True)
-    with pytest.raises(InputError, match="though camera '6' has one"):
+    with pytest.raises(InputError, match=r"no photo for \[6\]"):
         predictor.push({1: scan.photos[1], "6": scan.photos[6]}, *scan.cloud.read())
     with pytest.raises(InputError, match=r"no photo for \[6\]"):
         tritemp.Predictor(run, scan.cameras).push({1: scan.photos[1], 6: None}, *scan.cloud.read())

@@ -87,3 +87,12 @@ def test_a_view_temp_of_ones_own_is_used_though_the_preset_has_none(cache):
 
 def test_the_first_releases_demo_is_the_papers_model():
     assert load_config("demo", version_1=True).model == load_config("demo-paper").model
+
+
+def test_spots_start_fresh_for_other_views(cache, capsys):
+    cli("train", "--cache", cache, "--run", "parent", "--max-steps", 1, *sets(*PLUS))
+    for name, views, is_fresh in ("same", "[1, 6]", False), ("fewer", "[1]", True):
+        capsys.readouterr()
+        settings = sets(*PLUS, f"model.views={views}")
+        cli("train", "--cache", cache, "--run", name, "--max-steps", 1, "--init-from", "parent", *settings)
+        assert ("the spots" in capsys.readouterr().err) == is_fresh

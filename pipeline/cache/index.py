@@ -50,6 +50,8 @@ class Index(BaseModel):
     """Those that each take starts with."""
     later_px: dict[Take, dict[int, PhotoSizes]] = {}
     """Those from each place at which a take's sensors change."""
+    incomplete: dict[Take, dict[int, list[int]]] = {}
+    """The places of scans with missing files, and the views that are blank in each."""
     plan: Plan
     latest_text: str | None = None
 

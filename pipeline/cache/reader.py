@@ -175,6 +175,10 @@ class Cache:
     def placement(self, scan: ScanId, view: int) -> Placement:
         return Placement.of(self.photo_px(scan, view), self.index.prepare.frames)
 
+    def is_blank(self, scan: ScanId, view: int) -> bool:
+        """Whether its photo is missing, with none to stand in."""
+        return view in self.index.incomplete.get(scan.take, {}).get(self.timeline.place(scan), ())
+
     def frame(self, scan: ScanId, view: int) -> Array:
         """RGB [H, W, 3], without any bars."""
         frame = decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
@@ -194,13 +198,17 @@ class Cache:
             yield from ((scan, arrays) for scan, arrays in rows.items() if arrays.labelled.item())
 
     def targets_in_frames(self, split: Split, view: int) -> dict[ScanId, GraphArrays]:
-        """As a network learns them. Labels that list no entities leave it to take all for present."""
+        """As a network learns them. Labels that list no entities leave it to take all for present.
+
+        A blank view can teach nothing.
+        """
         return {
             scan: arrays._replace(
                 present=arrays.present | self.manifest.rules.related_only,
                 boxes=self.placement(scan, view).boxes_in_frame(arrays.boxes),
             )
             for scan, arrays in self.targets(split, view)
+            if not self.is_blank(scan, view)
         }
 
     def has_labels(self, split: Split) -> bool:

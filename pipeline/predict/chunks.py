@@ -48,8 +48,9 @@ class Chunks(Dataset[Clips]):
 
 
 def _in_photos(reader: ScanReader, scans: list[ScanId], scores: WindowScores) -> Iterator[tuple[ScanId, DenseScan]]:
-    placement = reader.cache.placement(scans[0], reader.views[0])
-    return zip(scans, (dense.in_photo(placement) for dense in scores.scans()))
+    cache, view = reader.cache, reader.views[0]
+    placement = cache.placement(scans[0], view)
+    return ((scan, dense.in_photo(placement, cache.is_blank(scan, view))) for scan, dense in zip(scans, scores.scans()))
 
 
 def predict_chunks(

@@ -28,9 +28,9 @@ class DenseScan(NamedTuple):
     scores: Array
     """[E, E, Z] subject by object"""
 
-    def in_photo(self, placement: Placement) -> "DenseScan":
-        """From the boxes as the network gives them."""
-        return self._replace(boxes=placement.boxes_in_photo(self.boxes))
+    def in_photo(self, placement: Placement, is_blank: bool = False) -> "DenseScan":
+        """From the boxes as the network gives them. Nothing is found in a blank photo."""
+        return self._replace(presence=self.presence * (not is_blank), boxes=placement.boxes_in_photo(self.boxes))
 
 
 Dense = dict[ScanId, DenseScan]
@@ -51,6 +51,12 @@ class Origin(BaseModel):
     history_is_whole: bool = True
     stopped_at: tuple[int, int] | None = None
     """The steps taken and planned, if the run is unfinished."""
+    incomplete: int = 0
+    """How many of the scans lacked a photo or their cloud."""
+
+    def about_missing(self) -> list[str]:
+        caution = f"{self.incomplete:,} of the predicted scans lacked a photo or their cloud. See --allow-missing."
+        return [caution] * bool(self.incomplete)
 
 
 class Predicted(NamedTuple):

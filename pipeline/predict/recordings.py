@@ -101,7 +101,7 @@ def _predict_take(
         if is_start or not voxels:
             tracker = new_tracker(preparer.model)
         arrays = preparer.arrays(frames, tracker.push(voxels) if voxels else None, list(map(scan.cameras.get, views)))
-        yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement)
+        yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement, views[0] in scan.blank_views)
 
 
 class PredictedRecordings(NamedTuple):
@@ -132,5 +132,6 @@ def predict_recordings(
     marks = {take: _marks(scans, views) for take, scans in dataset.takes.items()}
     origin = origin_of(model, digest([sorted(own) for own in marks.values()]), marks, dataset.manifest.simulated)
     origin.precision = hardware.precision
+    origin.incomplete = sum(bool(scan.lacks) for scan in dataset.scans())
     decoded = dict(run_decoders(dense, decoding, model.manifest, timeline))
     return PredictedRecordings(Predicted(dense, origin), decoded, timeline)

@@ -47,7 +47,9 @@ def origin_of(model: SavedModel, scans: str, marks: Mapping[Take, set[str]], sim
 
 def split_origin(model: SavedModel, cache: Cache, split: Split) -> Origin:
     scans = cache.scans_hash(split, model.views)
-    return origin_of(model, scans, cache.marks(split, model.views), cache.manifest.simulated)
+    origin = origin_of(model, scans, cache.marks(split, model.views), cache.manifest.simulated)
+    origin.incomplete = sum(len(cache.index.incomplete.get(take, ())) for take in cache.takes(split))
+    return origin
 
 
 def read_stored(model: SavedModel, split: Split, origin: Origin) -> Predicted | None:

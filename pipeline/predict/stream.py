@@ -149,7 +149,8 @@ class Predictor:
         if depth is not None and points_m is not None:
             raise ValueError("give a cloud or depth maps, not both")
         if self._allow_missing and points_m is None and colours is None and isinstance(depth, Mapping | None):
-            depth = {view: own for view, own in (depth or {}).items() if own is not None and view in photos}
+            lost = self._rig.rig.colour.keys() - photos.keys()
+            depth = {view: own for view, own in (depth or {}).items() if own is not None and view not in lost}
             if not depth:
                 return None
         if depth is not None:
@@ -179,8 +180,8 @@ class Predictor:
             self._choose_views(list(offered), "photo")
         if not self._allow_missing or not isinstance(photos, Mapping):
             self._require_views(self.views, given, "photo")
-        elif unknown := [view for view in offered if view not in (*self.views, *self._rig.rig.colour)]:
-            self._require_views(self.views, offered, f"photo, though camera {unknown[0]!r} has one,")
+        elif offered.keys() - {*self.views, *self._rig.rig.colour}:  # A mistaken number is no outage.
+            self._require_views(self.views, offered, "photo")
         return given
 
     def push(
@@ -220,4 +221,5 @@ class Predictor:
         frames = [self._shown(tested, view) for view in self.views]
         own_cameras = [scene.cameras[view] for view in self.views] if scene else []
         dense = self.score(self._preparer.arrays(frames, points, own_cameras))
-        return self._decoder.push(dense.in_photo(frames[0].placement)).graph
+        is_blind = self._latest_frames[self.views[0]].reading is None
+        return self._decoder.push(dense.in_photo(frames[0].placement, is_blind)).graph

@@ -13,6 +13,7 @@ from ..core.cluster import run_tasks
 from ..core.errors import Problems, command
 from ..core.manifest import Trust
 from ..core.provenance import CODE_VERSIONS
+from ..sources.inspection import check_files
 from ..sources.missing import about_missing
 from ..sources.take_checks import check_geometry
 from .chains import build_chain, chained
@@ -56,6 +57,11 @@ def _index(job: Job, opened: Opened, blocks: list[BlockPlan], cache: Path) -> In
             for take, scans in takes
             if timeline.cuts[take]
         },
+        incomplete={
+            take: lacking
+            for take, scans in takes
+            if (lacking := {place: scan.blank_views for place, scan in enumerate(scans) if scan.lacks})
+        },
         plan=plan,
         latest_text=read_index(cache).latest_text if has_index(cache) else None,
     )
@@ -85,7 +91,9 @@ def build_cache(
     problems = Problems()
     opened = job.open(problems, labels_required=Kind.TARGETS in kinds)
     dataset, settings, _ = opened
-    problems.raise_errors()
+    if job.earlier and job.earlier.incomplete and not job.allow_missing:  # Before its good blocks go out of date.
+        check_files(list(dataset.scans()), settings.views, problems)
+    problems.raise_errors(about_missing(problems))
     blocks = list(plan_blocks(dataset, settings))
     with lock_cache(cache):
         tasks = _tasks(opened, blocks, cache, kinds)

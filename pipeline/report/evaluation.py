@@ -126,6 +126,7 @@ class Evaluation:
     def cautions(self) -> list[str]:
         """Reasons not to take the figures at face value."""
         notes = ["Simulated data. These are not results on real recordings."] * self.simulated + self.exposure()
+        notes += self.origin.about_missing() if self.origin else []
         if self.origin and self.origin.stopped_at:
             notes.append("Unfinished: the run has taken {:,} of its {:,} steps.".format(*self.origin.stopped_at))
         if self.decoding and self.decoding.is_by_hand:

@@ -76,6 +76,7 @@ class Summary:
         if self.manifest.simulated or (self.origin and self.origin.simulated):
             yield "Simulated data. These are not results on real recordings."
         yield from exposure(self.origin, [take])
+        yield from self.origin.about_missing() if self.origin else ()
         if take in story.learnt.takes and (self.origin is None or exposure(self.origin, [take])):
             yield f"Not held out: the model's roles and phases were learnt from a take {take}."
         if self.manifest.staff and self.manifest.patient and not story.take.names(self.manifest.patient):

@@ -50,11 +50,11 @@ class _Take:
             {view.sensor: view for view in scan.cloud.views} if isinstance(scan.cloud, DepthMaps) else {}
             for scan in self.scans
         ]
-        examples = {sensor: view.depth for views in by_scan for sensor, view in views.items()}
+        examples = {sensor: view.depth for views in reversed(by_scan) for sensor, view in views.items()}
         columns = [
             self._bridge(
                 CLOUD,
-                f"a depth map such as {example}, or its photo",
+                f"the depth map or photo of the camera whose first is {example.name}",
                 [views.get(sensor) for views in by_scan],
                 lambda view: _exist(view.depth, view.photo),
             )

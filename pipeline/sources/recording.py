@@ -75,6 +75,11 @@ class Scan:
     lacks: frozenset[Sensor] = frozenset()
     """Those whose files are missing. What it has of them is an earlier scan's."""
 
+    @property
+    def blank_views(self) -> list[int]:
+        """Those that it lacks, with nothing to stand in."""
+        return sorted(view for view in self.lacks if isinstance(view, int) and view not in self.photos)
+
     def read_photo(self, view: int, at_least: tuple[int, int] = (0, 0)) -> Array:
         return read_source(self.photos[view], self.cameras.get(view), at_least)
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.errors import InputError, Problems
 from ..core.manifest import Manifest, Trust, is_staff, skipped_tests
+from ..core.outages import CLOUD
 from ..core.room import GEOMETRY_TESTS, GeometryTest, Room
 from . import registration
 from .clouds import DepthMaps, DepthView
@@ -124,7 +125,9 @@ def check_geometry(
         return
     if "labels" not in skipped:
         _check_head_counts(scans, problems)
-    chosen = spread_sample([scan for scan in scans if scan.cloud and not scan.lacks] or scans)
+    clouded = [scan for scan in scans if scan.cloud]
+    own = [scan for scan in clouded if CLOUD not in scan.lacks]
+    chosen = spread_sample([scan for scan in own if not scan.lacks] or own or clouded or scans)
     by_topic: dict[tuple[str, str], list[Finding]] = {}
     for finding in _sampled_findings(chosen, views, manifest):
         if finding.test not in skipped:

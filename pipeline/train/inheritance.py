@@ -150,11 +150,12 @@ def inherit(network: TriTempOR, own: Anatomy, weights: Weights) -> Fresh:
     ours = network.state_dict()
     tensors = _in_our_order(ours, own, network_tensors(weights), parent)
     has_same_names = (own.entities, own.predicates) == (parent.entities, parent.predicates)
+    has_same_views = view_sources(parent.views, own.views) == list(range(len(parent.views)))
     fresh = Fresh([], list(_new_names(own, parent)))
     for title, layers in _optional_units(own, parent).items():
         our_unit, their_unit = _of_layers(ours, layers), _of_layers(tensors, layers)
         has_unknown_rows = layers in (("head.",), ("spots.",)) and not has_same_names
-        if has_unknown_rows or unfit_tensors(our_unit, their_unit):
+        if has_unknown_rows or (layers == ("spots.",) and not has_same_views) or unfit_tensors(our_unit, their_unit):
             tensors = {name: tensor for name, tensor in tensors.items() if name not in their_unit} | our_unit
             if our_unit:
                 fresh.layers.extend(layers)
