@@ -15,8 +15,8 @@ SIZES = (40, 400)
 COMMANDS = {
     "--help": "--help",
     "simulate": "simulate data --scans {scans} --take 1 --take 2 --take 4 --seed 11",
-    "check --data": "check --data data --config demo",
-    "prepare": "prepare --data data --config demo",
+    "check --data": "check --data data --config demo-paper",
+    "prepare": "prepare --data data --config demo-paper --set name=demo",
     "prepare, nothing to do": "prepare",
     "embed-text": f"embed-text --model {SMOL}",
     "cache-features": "cache-features",

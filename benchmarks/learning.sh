@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes about seven hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It takes about eight hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
@@ -20,6 +20,11 @@ tritemp simulate room --labels "$labels" --scans 400 --seed 2 --manifest splits.
 tritemp prepare --data room --config demo
 tritemp embed-text --model $stand_in
 tritemp cache-features
+
+for seed in 0 1 2; do
+    tritemp train --run plus-$seed --set train.seed=$seed
+    tritemp report --run plus-$seed
+done
 
 tritemp train --run long "${recipe[@]}" --set train.epochs=18
 tritemp report --run long
