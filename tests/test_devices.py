@@ -41,7 +41,7 @@ def test_training_validation_and_prediction_keep_to_the_gpu_and_its_casting_rule
     criterion = Criterion(config.loss, 6, config.model.detector.staff_queries, torch.randn(7, 14, 7, 32))
     reader = ScanReader(Cache(cache), config.model.views)
     clips, targets = TrainingBatches(reader, config).example(96)
-    clip = Chunks(reader, reader.cache.scans("val"), 3)[0]
+    clip = Chunks(reader, reader.cache.scans("val"), model.window)[0]
     if config.model.backbone.frozen:
         clips, clip = (
             m._replace(views=torch.zeros(*m.views.shape[:3], 3, 4, model.backbone.width).half()) for m in (clips, clip)
@@ -54,10 +54,10 @@ def test_training_validation_and_prediction_keep_to_the_gpu_and_its_casting_rule
         losses = objective(*upload((clips, targets, count_targets(targets)), gpu))
         validated = validation.predict()
         inference = Inference(model.eval(), hardware)
-        predicted = dict(predict_chunks(inference, Chunks(reader, reader.cache.scans("test"), 3), [0], 0))
+        predicted = dict(predict_chunks(inference, Chunks(reader, reader.cache.scans("test"), model.window), [0], 0))
         window = Window(inference, [])
         streamed = [
-            window.push(Clips(*(field[:, :1] for field in Chunks(reader, reader.cache.scans("val"), 3)[0])))
+            window.push(Clips(*(field[:, :1] for field in Chunks(reader, reader.cache.scans("val"), model.window)[0])))
             for _ in "ab"
         ]
     assert (losses.device, losses.dtype, losses.shape) == (gpu, torch.float32, (5,))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,8 @@ class Types(TorchDispatchMode):
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
 def test_float32_reaches_features_validation_prediction_and_the_export(own_cache, data, monkeypatch, precision):
     monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
+    for features in own_cache.glob("features_*"):  # Other tests may have added their own.
+        shutil.rmtree(features)
     with Types() as types:
         cli("train", "--cache", own_cache, "--run", "run", *sets(f"machine.precision={precision}", "train.epochs=1"))
         cli("export", "--run", "run", "--out", "model")

@@ -60,7 +60,7 @@ def encoded(rgb, form="JPEG", orientation=1):
         (each(np.rot90), "144x192, but its camera"),
         (each(lambda rgb: encoded(rgb[:108])), "192x108, but its camera"),
         (each(lambda rgb: rgb[:0]), "192x0"),
-        (each(lambda _: None), "not NoneType"),
+        (each(lambda _: None), "no photo for"),
         (each(lambda _: b""), "not a JPEG"),
         (lambda _: {"photos": None}, "has no photo"),
         (lambda _: {"points_m": None, "colours": None}, "needs points"),
