@@ -96,3 +96,9 @@ def test_spots_start_fresh_for_other_views(cache, capsys):
         settings = sets(*PLUS, f"model.views={views}")
         cli("train", "--cache", cache, "--run", name, "--max-steps", 1, "--init-from", "parent", *settings)
         assert ("the spots" in capsys.readouterr().err) == is_fresh
+
+
+def test_a_study_says_under_its_table_which_rows_are_one_model(cache):
+    settings = sets(*PLUS, "train.epochs=1", "train.batch=20")
+    output = cli("ablate", "kernels", "--cache", cache, "--seeds", 1, "--out", "out", *settings)
+    assert output.count("is the same model as 'full'.") == 5

@@ -12,6 +12,7 @@ from ..core.arrays import Array
 from ..core.graphs import Box, Relation, SceneGraph
 
 PANEL = (640, 480)
+MAX_NODES_IN_A_RING = 12
 INK = "#1c2430"
 FAINT = "#b9c0ca"
 RED = "#d62728"
@@ -122,6 +123,17 @@ def _arrow(draw: ImageDraw.ImageDraw, start: Array, end: Array, colour: str) -> 
     draw.polygon([tuple(corner) for corner in corners], colour)
 
 
+def _node_places(count: int) -> Array:
+    """Clockwise around an ellipse. Many names would collide at its top and bottom, so they go down its two sides."""
+    turns = (np.arange(count) + 0.25) / max(count, 1)
+    across, up = np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)
+    if count > MAX_NODES_IN_A_RING:
+        right = (count + 1) // 2
+        up = np.concatenate([np.linspace(1, -1, right), np.linspace(-1, 1, count - right)])
+        across = np.where(np.arange(count) < right, 1, -1) * np.sqrt(1 - 0.75 * up**2)
+    return np.column_stack([640 + 480 * across, 450 - 390 * up])
+
+
 def draw_graph(
     graph: SceneGraph, title: str, quiet: str, truth: SceneGraph | None = None, nodes: Sequence[str] = ()
 ) -> Image.Image:
@@ -129,8 +141,7 @@ def draw_graph(
     lines = Image.new("RGB", (2 * PANEL[0], 2 * PANEL[1]), "white")  # Halving it smooths them.
     draw = ImageDraw.Draw(lines)
     nodes = nodes or sorted(graph.entities)
-    angles = {name: 2 * math.pi * (number + 0.25) / len(nodes) for number, name in enumerate(nodes)}
-    at = {name: np.array([640 + 480 * math.sin(angle), 450 - 390 * math.cos(angle)]) for name, angle in angles.items()}
+    at = dict(zip(nodes, _node_places(len(nodes))))
     shown = graph.by_pair()
     true = (truth or graph).by_pair()
     labels = []

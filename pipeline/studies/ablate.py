@@ -154,4 +154,12 @@ def run_study(
                 raise InputError("The study was stopped. Run the same command to resume it.")
     opened = Cache(cache)  # It may have gained features.
     comparison = tabulate({name: _evaluate(variant, opened, split) for name, variant in plan.items()}, tables)
-    return comparison._replace(text="\n".join([*lines, comparison.text]))
+    firsts = {id(variant): name for name, variant in reversed(plan.items())}
+    twins = [
+        f"With these settings {name!r} is the same model as {firsts[id(variant)]!r}."
+        for name, variant in plan.items()
+        if name != firsts[id(variant)]
+    ]
+    return comparison._replace(
+        text="\n".join([*lines, comparison.text, *twins]), cautions=[*comparison.cautions, *twins]
+    )
