@@ -23,9 +23,9 @@ def changes(features: Tensor, window: int) -> Tensor:
     """[B, T, h, w, C] to [N, h * w, l - 1]: how far each cell is from each earlier frame's, relative to its length."""
     now = features[:, window - 1 :]
     earlier = (features[:, first : first + now.shape[1]] for first in reversed(range(window - 1)))
-    lengths = torch.stack([torch.linalg.vector_norm(x, dim=-1) for x in (now, *(now - then for then in earlier))], -1)
-    relative: Tensor = lengths[..., 1:].float() / lengths[..., :1].float().clamp(min=1e-6)
-    return relative.flatten(2, 3).flatten(0, 1)
+    length = torch.linalg.vector_norm(now, dim=-1).float().clamp(min=1e-6)
+    relative = [torch.linalg.vector_norm(now - then, dim=-1).float() / length for then in earlier]
+    return torch.stack(relative, dim=-1).flatten(2, 3).flatten(0, 1)
 
 
 class ViewSpots(nn.Module):

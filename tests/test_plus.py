@@ -102,3 +102,11 @@ def test_a_study_says_under_its_table_which_rows_are_one_model(cache):
     settings = sets(*PLUS, "train.epochs=1", "train.batch=20")
     output = cli("ablate", "kernels", "--cache", cache, "--seeds", 1, "--out", "out", *settings)
     assert output.count("is the same model as 'full'.") == 5
+
+
+@pytest.mark.parametrize("frozen", ["true", "false"])
+def test_spots_train_and_predict_on_a_cpu_with_bf16(own_cache, data, monkeypatch, frozen):
+    monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
+    settings = sets(*PLUS, f"model.backbone.frozen={frozen}", "model.view_temp.width=128")
+    cli("train", "--cache", own_cache, "--run", "run", "--max-steps", 2, *settings)
+    assert "60 scene graphs" in cli("predict", "--run", "run", "--data", data)
