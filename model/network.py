@@ -1,6 +1,6 @@
 """TriTemp-OR (Guo et al., MICCAI 2024, figure 1)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -95,6 +95,14 @@ class TriTempOR(nn.Module):
         with torch.no_grad():
             past = self._features(clips, slice(lacking), views)
         return torch.cat([past, features[:, :, views]], dim=1)
+
+    @torch.no_grad()
+    def calibrate_spots(self, examples: Iterable[Clips]) -> None:
+        """Before they first train."""
+        assert self.spots
+        features = torch.cat([self._features(clips, views=self.settings.spot_views()).float() for clips in examples])
+        for spots, view in zip(self.spots.each_view(), features.unbind(2), strict=True):
+            spots.calibrate(view)
 
     def _maps(self, features: Tensor) -> tuple[Tensor, ...]:
         """Each view's maps [B, T, h, w, C]."""

@@ -54,7 +54,6 @@ class RelationSettings(Settings):
 class SpotSettings(Settings):
     enabled: bool = False
     """Not in the paper: finds hands and tools, and reads their motion."""
-    count: PositiveInt = 16
     width: PositiveInt = 64
 
 

@@ -6,12 +6,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from networks import SMALL_PAPER, build, loss_and_gradients
+from safetensors.torch import load_file
 from support import PLUS, TINY, cli, load_config, refusal, sets
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import tritemp
-from tritemp.model.spots import changes
+from tritemp.model.settings import ModelSettings
+from tritemp.model.spots import ViewSpots, changes, motion
 from tritemp.pipeline.core.errors import Problems
 from tritemp.pipeline.predict.dense import read_dense
 from tritemp.pipeline.runs.record import read_run
@@ -22,6 +24,43 @@ def test_a_change_is_relative_and_the_latest_comes_first():
     frames = torch.tensor([[9.0, 4.0], [3.0, 0.0], [3.0, 4.0], [3.0, 4.0]]).view(1, 4, 1, 1, 2)
     assert changes(7 * frames, 3).flatten().tolist() == pytest.approx([0.8, 1.2, 0, 0.8])
     assert not changes(0 * frames.half(), 3).any()
+
+
+def test_motion_is_measured_on_each_map_alone():
+    evidence = torch.zeros(1, 3, 3, 5, 6)
+    evidence[0, :, 0, 2, 2] = 30  # Still.
+    evidence[0, [0, 1, 2], 1, 2, [0, 3, 3]] = 30  # It moved two scans ago.
+    evidence[0, 2, 2, 4, 4] = 30  # It has just appeared.
+    features = torch.ones(1, 3, 5, 6, 2)
+    features[0, 1, 4, 4] = 0
+    travel, moved, changed, stronger = motion(evidence, features, 3)[0].unbind(-1)
+    is_another_place = [[False, False], [False, True], [True, True]]
+    assert (travel > 0).tolist() == (moved > 0).tolist() == is_another_place
+    assert (changed > 0).tolist() == [[False, False], [False, False], [True, False]]
+    assert (stronger < -1).tolist() == [[False, False], [False, False], [True, True]]
+
+
+def test_dropout_does_not_look_like_motion(monkeypatch):
+    seen = []
+    monkeypatch.setattr("tritemp.model.spots.motion", lambda *inputs: seen.append(inputs[0]) or motion(*inputs))
+    ViewSpots(ModelSettings(), 32, 5)(torch.randn(1, 1, 4, 4, 32).expand(2, 3, -1, -1, -1))
+    (evidence,) = seen
+    torch.testing.assert_close(evidence[:, 0], evidence[:, 2])
+    assert not torch.allclose(evidence[0], evidence[1])
+
+
+def test_spots_are_calibrated_once_and_resume_exactly(cache):
+    def weights(run, steps, *more):
+        cli("train", "--cache", cache, "--run", run, "--max-steps", steps, *more, *sets(*PLUS))
+        return load_file(Path(run, "last.safetensors"))
+
+    first, resumed, whole = weights("cut", 1), weights("cut", 3), weights("whole", 3)
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    assert not torch.equal(first["spots.views.0.narrow.0.weight"], whole["spots.views.0.narrow.0.weight"])
+    network, dataset = tritemp.load_network("whole"), tritemp.SceneDataset(cache, "train", window=1)
+    pictures = torch.cat([dataset[at][1].views[:, 1] for at in range(len(dataset))])
+    usual = network.backbone(pictures).float().mean(dim=(0, 1, 2))
+    assert (whole["spots.views.0.usual"] - usual).norm() < 0.05 * usual.norm()
 
 
 def test_spots_are_taught_what_is_done_to_each_class(cache):

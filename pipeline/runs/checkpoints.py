@@ -1,6 +1,6 @@
 """Weights and training state, as safetensors. Nothing is pickled, and each file is replaced in one step."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +8,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from ..core.config import TrainSettings
 from ..core.errors import InputError, short_list
@@ -18,6 +17,8 @@ from .tensor_files import read_tensors
 from .weights import Notes, Progress, Weights
 
 _OPTIMISER = "optimiser/"
+Moments = defaultdict[Tensor, dict[str, Tensor]]
+"""An optimiser's state."""
 
 
 def _save(tensors: dict[str, Tensor], path: Path, progress: Progress, notes: Notes) -> None:
@@ -38,16 +39,16 @@ def save_weights(model: nn.Module, path: Path, progress: Progress, notes: Notes)
     _save(model.state_dict(), path, progress, notes)
 
 
-def save_checkpoint(model: nn.Module, optimiser: Optimizer, path: Path, progress: Progress, notes: Notes) -> None:
+def save_checkpoint(model: nn.Module, moments: Moments, path: Path, progress: Progress, notes: Notes) -> None:
     state = {
         f"{_OPTIMISER}{name}/{key}": value
         for name, parameter in model.named_parameters()
-        for key, value in optimiser.state.get(parameter, {}).items()
+        for key, value in moments.get(parameter, {}).items()
     }
     _save(model.state_dict() | state, path, progress, notes)
 
 
-def load_optimiser(model: nn.Module, optimiser: Optimizer, path: Path, settings: TrainSettings) -> None:
+def load_optimiser(model: nn.Module, moments: Moments, path: Path, settings: TrainSettings) -> None:
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     numbered = version_1_optimiser_order(trained, settings.backbone_rate, settings.detector_rate)
     for entry, tensor in read_tensors(path).items():
@@ -56,7 +57,7 @@ def load_optimiser(model: nn.Module, optimiser: Optimizer, path: Path, settings:
             parameter = trained[numbered[int(name)] if name.isdigit() else name]
             # Fused AdamW walks memory in order, so a moment must be laid out as its parameter is (channels last).
             place = torch.empty_like(parameter) if tensor.ndim else parameter.new_empty(())
-            optimiser.state[parameter][key] = place.copy_(tensor)
+            moments[parameter][key] = place.copy_(tensor)
 
 
 def network_tensors(source: Weights) -> dict[str, Tensor]:

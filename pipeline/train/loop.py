@@ -67,7 +67,7 @@ class Trainer:
         self.step = Step(objective)
         self.optimiser = build_optimiser(self.model, self.config.train, record.random_parts)
         if progress.step:
-            load_optimiser(self.model, self.optimiser, run / CHECKPOINT, self.config.train)
+            load_optimiser(self.model, self.optimiser.state, run / CHECKPOINT, self.config.train)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
         self.stop = StopRequest()
         self.last_step = len(batches)
@@ -169,7 +169,7 @@ class Trainer:
         if self.accelerator.is_main_process:
             with self.metrics.paused():
                 save_weights(self.model, self.run / LAST, self.progress, self.notes)
-                save_checkpoint(self.model, self.optimiser, self.run / CHECKPOINT, self.progress, self.notes)
+                save_checkpoint(self.model, self.optimiser.state, self.run / CHECKPOINT, self.progress, self.notes)
 
     def take_steps(self, updates: Loader[list[Batch]]) -> None:
         progress = self.progress

@@ -1,10 +1,10 @@
-"""AdamW and its schedule (section 3.2)."""
+"""AdamW and its schedule (section 3.2), with Muon for the spots."""
 
 import math
 from collections.abc import Sequence
 
 from torch import nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import AdamW, Muon, Optimizer
 
 from ...model.network import TriTempOR
 from ..core.config import TrainSettings
@@ -12,6 +12,7 @@ from ..core.config import TrainSettings
 _NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks", "detector.box.4")
 DROP_AT = 2 / 3
 DROP = 0.1
+MUON_RATE = 2.0
 
 
 def _rate_of_new_layer(parameter: nn.Parameter, settings: TrainSettings) -> float:
@@ -32,19 +33,42 @@ def _rates_if_pretrained(model: TriTempOR, settings: TrainSettings) -> dict[nn.P
     return rates | dict.fromkeys([*groups.detector_rate, *detector], settings.detector_rate)
 
 
-def build_optimiser(model: TriTempOR, settings: TrainSettings, random_parts: Sequence[str] = ()) -> AdamW:
+class Optimiser:
+    """Several of torch's, each with its own parameters, as one."""
+
+    def __init__(self, parts: Sequence[Optimizer]) -> None:
+        self.parts = parts
+        self.param_groups = [group for part in parts for group in part.param_groups]
+        self.state = parts[0].state
+        for part in parts:
+            part.state = self.state
+
+    def step(self) -> None:
+        for part in self.parts:
+            part.step()
+
+
+def build_optimiser(model: TriTempOR, settings: TrainSettings, random_parts: Sequence[str] = ()) -> Optimiser:
     """The lower rates are there to spare pretrained weights, so `random_parts` learn as new layers do."""
     pretrained = _rates_if_pretrained(model, settings)
+    # A tool is a faint direction in its gradient. Muon gives all directions an equal step, and Adam finds it late.
+    by_muon = (
+        dict.fromkeys(own for view in model.spots.each_view() for own in view.hidden_weights()) if model.spots else {}
+    )
     groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
+        if parameter.requires_grad and parameter not in by_muon:
             is_new = parameter not in pretrained or name.startswith(tuple(random_parts))
             rate = _rate_of_new_layer(parameter, settings) if is_new else pretrained[parameter]
             if name.startswith("spots."):  # They are added to no features that they could drown, and learn late.
                 rate = 1.0
             groups.setdefault(rate, []).append(parameter)
     listed = [{"params": parameters, "relative_rate": rate} for rate, parameters in groups.items()]
-    return AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
+    parts: list[Optimizer] = [AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)]
+    if by_muon:
+        listed = [{"params": list(by_muon), "relative_rate": MUON_RATE}]
+        parts.append(Muon(listed, settings.learning_rate, settings.weight_decay, adjust_lr_fn="match_rms_adamw"))
+    return Optimiser(parts)
 
 
 def rate_at(settings: TrainSettings, step: int, total: int) -> float:
@@ -54,6 +78,6 @@ def rate_at(settings: TrainSettings, step: int, total: int) -> float:
     return settings.learning_rate * decay * min(1.0, (step + 1) / (settings.warmup_steps + 1))
 
 
-def set_rate(optimiser: Optimizer, rate: float) -> None:
+def set_rate(optimiser: Optimiser, rate: float) -> None:
     for group in optimiser.param_groups:
         group["lr"] = rate * group["relative_rate"]

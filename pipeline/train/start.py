@@ -8,9 +8,10 @@ from typing import NamedTuple
 from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 
-from ..cache.clips import ScanReader
+from ..cache.clips import ScanReader, stack
 from ..cache.reader import Cache
 from ..core.compute.hardware import Hardware
+from ..core.compute.transfer import upload
 from ..core.config import Config, leaves
 from ..core.errors import InputError, is_out_of_memory, warn
 from ..core.progress import tell
@@ -24,6 +25,8 @@ from .loop import Trainer
 from .plan import RunPlan
 from .setup import set_up
 from .step import Objective
+
+CALIBRATION_SCANS = 64
 
 
 class Trained(NamedTuple):
@@ -75,6 +78,14 @@ def _reader(cache: Cache, objective: Objective, accelerator: Accelerator) -> Sca
     return ScanReader(Cache(cache.path), settings.views, wanted, settings.point_temp.enabled)
 
 
+def _calibrate_spots(objective: Objective, reader: ScanReader) -> None:
+    """On scans from all over the training takes, which are the same for every seed and process."""
+    scans, hardware = reader.cache.scans("train"), objective.hardware
+    examples = (stack([[reader[scan]]]) for scan in scans[:: -(-len(scans) // CALIBRATION_SCANS)])
+    with hardware.autocast():
+        objective.model.to(hardware.device).calibrate_spots(upload(clips, hardware.device) for clips in examples)
+
+
 def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
     """Trains until the schedule ends, or the run has taken `max_steps` in all."""
     run, config = plan.folder, plan.config
@@ -88,6 +99,8 @@ def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
         warn(*plan.cache.outdated())
     reader = _reader(plan.cache, objective, accelerator)
     batches = TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
+    if config.model.spots.enabled and not progress.step and (not plan.parent or "spots." in record.random_parts):
+        _calibrate_spots(objective, reader)
     record.total_steps = len(batches)
     last_step = min(max_steps or len(batches), len(batches))
     interrupted = False
