@@ -100,9 +100,8 @@ class TriTempOR(nn.Module):
     def calibrate_spots(self, examples: Iterable[Clips]) -> None:
         """Before they first train."""
         assert self.spots
-        features = torch.cat([self._features(clips, views=self.settings.spot_views()).float() for clips in examples])
-        for spots, view in zip(self.spots.each_view(), features.unbind(2), strict=True):
-            spots.calibrate(view)
+        views = self.settings.spot_views()
+        self.spots.calibrate(torch.cat([self._features(clips, views=views).float() for clips in examples]))
 
     def _maps(self, features: Tensor) -> tuple[Tensor, ...]:
         """Each view's maps [B, T, h, w, C]."""

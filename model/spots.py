@@ -6,6 +6,7 @@ needs no boxes, and tells the pairs only its conclusion.
 """
 
 import math
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -87,10 +88,6 @@ class ViewSpots(nn.Module):
         self.describe = mlp(4, 2 * MOTION_WIDTH, MOTION_WIDTH)
         self.judge = nn.Parameter(torch.zeros(maps, 3 * MOTION_WIDTH + 1))
 
-    def hidden_weights(self) -> list[Tensor]:
-        """Those of the layers between the backbone and the maps."""
-        return [layer.weight for layer in (*self.narrow, *self.context) if isinstance(layer, nn.Linear)]
-
     def calibrate(self, features: Tensor) -> None:
         """From examples [..., C]. Channels that answer to a tool are quiet beside those that answer to the room."""
         spread, usual = torch.std_mean(features.flatten(0, -2).float(), dim=0)
@@ -130,8 +127,10 @@ class Spots(nn.Module):
         self.join = mlp(width, 2 * width, width)
         self.norm = nn.LayerNorm(width)
 
-    def each_view(self) -> list[ViewSpots]:
-        return [view for view in self.views if isinstance(view, ViewSpots)]
+    def calibrate(self, features: Tensor) -> None:
+        """From examples [B, T, V, h, w, C]."""
+        for spots, view in zip(self.views, features.unbind(2), strict=True):
+            cast(ViewSpots, spots).calibrate(view)
 
     def forward(self, features: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """The backbone's features [B, T, V, h, w, C] of its views, and pairs [N, E, E, C], to pairs and `done_to`."""

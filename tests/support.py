@@ -32,6 +32,9 @@ PLUS = [
     "model.spots.enabled=true",
     "model.view_temp.enabled=false",
     "model.point_temp.temporal=false",
+    "train.optimiser=muon",
+    "train.augment.shift=0.1",
+    "train.augment.shift_m=0.3",
 ]
 RIG = load_manifest().rig
 TRITEMP = [sys.executable, "-m", "tritemp"]

@@ -14,6 +14,7 @@ from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.core.timing import EVEN
 from tritemp.pipeline.train.augment import Augmentation
 from tritemp.pipeline.train.batches import TrainingBatches, repeats
+from tritemp.pipeline.train.shift import Shift
 
 MANIFEST = load_manifest()
 
@@ -59,6 +60,26 @@ def test_boxes_projections_and_pixels_stay_aligned(reader, flip, side):
             assert height == side and boxes[0] == pytest.approx(patch, abs=0.012)
             assert projected[0] == pytest.approx([*(patch[:2] + patch[2:]) / 2, 1], abs=0.012)
             assert not projected[1:].any()
+
+
+@pytest.mark.parametrize("shares", [(0.125, -0.125), (-0.125, 0.25), (-0.25, 0)])
+def test_a_shift_keeps_boxes_projections_and_cells_aligned(reader, shares):
+    """The last would take the box's centre out of the frame, so the first view stops short."""
+    cells, scan = np.zeros((16, 32, 2), np.float16), reader[ScanId(1, 9)]
+    cells[6:8, 4:10] = 1
+    pixels = np.zeros_like(scan.pixels)
+    pixels[:, :2] = (7.5 / 32, 7 / 16, 1), (0.95, 0.95, 1)
+    graph = to_arrays(SceneGraph({"Patient": (4 / 32, 6 / 16, 10 / 32, 8 / 16), "instrument": None}, ()), MANIFEST)
+    shift = Shift(np.array([shares, shares]), np.array([0.5, 0, -0.25], np.float32))
+    (changed,), (moved,) = shift.apply([scan._replace(views=[cells] * 2, pixels=pixels)], [graph])
+    rows, columns = np.nonzero(changed.views[0][..., 0])
+    patch = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / ([32, 16] * 2)
+    assert moved.boxes[0] == pytest.approx(patch) and np.isnan(moved.boxes[5]).all()
+    expected = max(7.5 / 32 + shares[0], 0.5 / 32), 7 / 16 + shares[1], 1
+    assert changed.pixels[0, 0] == pytest.approx(expected) and not changed.pixels[:, 2:].any()
+    assert changed.pixels[1, 1].any() == (max(shares) == 0)
+    assert np.array_equal(changed.points.anchors_m, scan.points.anchors_m + shift.cloud_m)
+    assert cells[6:8, 4:10].all() and pixels[0, 0, 0] == 7.5 / 32
 
 
 def test_a_still_scene_stays_still_under_augmentation(reader):

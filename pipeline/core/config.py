@@ -49,6 +49,10 @@ class AugmentSettings(Settings):
     """One is drawn for each batch. Empty keeps the cached size."""
     flip: Share = 0.5
     colour_jitter: Share = 0.4
+    shift: Annotated[float, Field(ge=0, le=0.25)] = 0.0
+    """Not in the paper: each view moves by up to this share of its width and height. Cached features do too."""
+    shift_m: Annotated[float, Field(ge=0, le=2)] = 0.0
+    """The cloud moves along the floor by up to so much, on each axis."""
 
 
 class TrainSettings(Settings):
@@ -61,6 +65,8 @@ class TrainSettings(Settings):
     """Consecutive samples that are drawn together and share their frames."""
     rare_share: Share = 0.2
     """Scans with a predicate that occurs in less than this share of scans are repeated."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """Muon is not in the paper. It trains the hidden layers that start at random, and leaves the rest to AdamW."""
     learning_rate: PositiveFloat = 5e-5
     detector_rate: NonNegativeFloat = 0.1
     """The learning rate of a pretrained detector, as a multiple of `learning_rate`."""

@@ -16,6 +16,10 @@ VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
         "model.view_temp.enabled": True,
         "model.point_temp.temporal": True,
         "model.spots.enabled": False,
+        "model.spots.width": 64,
+        "train.optimiser": "adamw",
+        "train.augment.shift": 0.0,
+        "train.augment.shift_m": 0.0,
     },
     "frozen": {
         "train.batch": 16,

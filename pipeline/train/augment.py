@@ -10,6 +10,7 @@ from ..cache.targets import GraphArrays
 from ..core.arrays import Array
 from ..core.config import AugmentSettings
 from ..transforms.frames import Size, resize
+from .shift import Shift
 
 LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -21,6 +22,8 @@ class Augmentation(NamedTuple):
     brightness: float = 1.0
     contrast: float = 1.0
     saturation: float = 1.0
+    shift: Shift | None = None
+    """It comes last, and its caller applies it."""
 
     @classmethod
     def draw(cls, settings: AugmentSettings, size: Size | None, rng: np.random.Generator) -> "Augmentation":

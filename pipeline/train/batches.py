@@ -17,6 +17,7 @@ from ..core.errors import InputError
 from ..core.takes import ScanId
 from ..transforms.frames import Size, frame_size
 from .augment import Augmentation
+from .shift import Shift
 
 
 class Batch(NamedTuple):
@@ -92,8 +93,12 @@ class TrainingBatches(Dataset[list[Batch]]):
         places = (divmod(position, len(self.round)) for position in range(step * clips, (step + 1) * clips))
         scans = [self.round[_shuffled(train.seed, number, len(self.round))[at]] for number, at in places]
         if self.reader.features:
-            return [(scan, Augmentation()) for scan in scans]
-        return [(scan, Augmentation.draw(train.augment, self._size(side), rng)) for scan in scans]
+            drawn = [Augmentation() for _ in scans]
+        else:
+            drawn = [Augmentation.draw(train.augment, self._size(side), rng) for _ in scans]
+        if train.augment.shift or train.augment.shift_m:
+            drawn = [own._replace(shift=Shift.draw(train.augment, len(self.config.model.views), rng)) for own in drawn]
+        return list(zip(scans, drawn))
 
     def scans(self, step: int) -> list[ScanId]:
         """The samples of an update, over all processes."""
@@ -109,9 +114,13 @@ class TrainingBatches(Dataset[list[Batch]]):
         graphs = []
         for last, augmentation in drawn:
             clip = self.reader.clip(last, samples + model.window - 1)
-            clips.append(clip if self.reader.features else augmentation.clip(clip))
+            clip = clip if self.reader.features else augmentation.clip(clip)
             scans = self.reader.cache.timeline.leading_to(last, samples)
-            graphs += [augmentation.graph(self.graphs.get(scan, self.unlabelled)) for scan in scans]
+            labels = [augmentation.graph(self.graphs.get(scan, self.unlabelled)) for scan in scans]
+            if augmentation.shift:
+                clip, labels = augmentation.shift.apply(clip, labels)
+            clips.append(clip)
+            graphs += labels
         return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))
 
     @property

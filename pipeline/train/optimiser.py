@@ -1,18 +1,20 @@
-"""AdamW and its schedule (section 3.2), with Muon for the spots."""
+"""AdamW and its schedule (section 3.2), and which layers Muon may take from it."""
 
 import math
 from collections.abc import Sequence
 
 from torch import nn
-from torch.optim import AdamW, Muon, Optimizer
+from torch.optim import AdamW, Optimizer
 
 from ...model.network import TriTempOR
 from ..core.config import TrainSettings
+from .muon import Muon
 
 _NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks", "detector.box.4")
 DROP_AT = 2 / 3
 DROP = 0.1
-MUON_RATE = 2.0
+MIN_MUON_WIDTH = 16
+_BY_CLASS = (".classifier", ".align", ".textual", ".heat", ".evidence", ".embed")
 
 
 def _rate_of_new_layer(parameter: nn.Parameter, settings: TrainSettings) -> float:
@@ -48,26 +50,39 @@ class Optimiser:
             part.step()
 
 
+def _hidden_weights(model: TriTempOR) -> list[nn.Parameter]:
+    """Muon suits neither narrow layers nor those with a row for each class, where rare rows must stay apart."""
+    return [
+        layer.weight
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d)
+        and isinstance(layer.weight, nn.Parameter)
+        and min(layer.weight.shape[:2]) >= MIN_MUON_WIDTH
+        and not name.startswith(("backbone.", "head."))
+        and not name.endswith(_BY_CLASS)
+    ]
+
+
 def build_optimiser(model: TriTempOR, settings: TrainSettings, random_parts: Sequence[str] = ()) -> Optimiser:
     """The lower rates are there to spare pretrained weights, so `random_parts` learn as new layers do."""
     pretrained = _rates_if_pretrained(model, settings)
-    # A tool is a faint direction in its gradient. Muon gives all directions an equal step, and Adam finds it late.
-    by_muon = (
-        dict.fromkeys(own for view in model.spots.each_view() for own in view.hidden_weights()) if model.spots else {}
-    )
+    hidden = set(_hidden_weights(model) if settings.optimiser == "muon" else ())
+    by_muon = []
     groups: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
-        if parameter.requires_grad and parameter not in by_muon:
-            is_new = parameter not in pretrained or name.startswith(tuple(random_parts))
-            rate = _rate_of_new_layer(parameter, settings) if is_new else pretrained[parameter]
-            if name.startswith("spots."):  # They are added to no features that they could drown, and learn late.
-                rate = 1.0
+        if not parameter.requires_grad:
+            continue
+        if parameter in pretrained and not name.startswith(tuple(random_parts)):
+            groups.setdefault(pretrained[parameter], []).append(parameter)
+        elif parameter in hidden:
+            by_muon.append(parameter)
+        else:  # Spots are added to no features that they could drown.
+            rate = 1.0 if name.startswith("spots.") else _rate_of_new_layer(parameter, settings)
             groups.setdefault(rate, []).append(parameter)
     listed = [{"params": parameters, "relative_rate": rate} for rate, parameters in groups.items()]
     parts: list[Optimizer] = [AdamW(listed, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)]
     if by_muon:
-        listed = [{"params": list(by_muon), "relative_rate": MUON_RATE}]
-        parts.append(Muon(listed, settings.learning_rate, settings.weight_decay, adjust_lr_fn="match_rms_adamw"))
+        parts.append(Muon([{"params": by_muon, "relative_rate": 1.0}], settings.learning_rate, settings.weight_decay))
     return Optimiser(parts)
 
 
