@@ -18,8 +18,10 @@ ALONG_THE_FLOOR = np.array([1, 0, 1])
 def _moved(view: Array, right: int, down: int) -> Array:
     """The edge is repeated into the space that it leaves."""
     height, width = view.shape[:2]
-    padding = (max(down, 0), max(-down, 0)), (max(right, 0), max(-right, 0)), (0, 0)
-    return np.pad(view, padding, mode="edge")[max(-down, 0) :][:height, max(-right, 0) :][:, :width]
+    rows = view.take(np.arange(height) - down, axis=0, mode="clip")
+    before, after = max(right, 0), max(-right, 0)
+    parts = rows[:, :1].repeat(before, axis=1), rows[:, after : width - before], rows[:, -1:].repeat(after, axis=1)
+    return np.concatenate(parts, axis=1)
 
 
 class Shift(NamedTuple):
