@@ -112,7 +112,8 @@ class ViewSpots(nn.Module):
         with full_precision(features.device):
             lags = self.describe(motion(evidence, features, self.window))
             summary = F.pad(torch.cat([lags[:, :, 0], lags.amax(dim=2), lags.mean(dim=2)], dim=-1), (0, 1), value=1)
-            return strength(present).flatten(0, 1) + MOTION_GAIN * (summary * self.judge).sum(dim=-1)
+            by_motion: Tensor = MOTION_GAIN * (summary * self.judge).sum(dim=-1)
+        return strength(present).flatten(0, 1) + by_motion
 
 
 class Spots(nn.Module):
