@@ -38,6 +38,8 @@ def test_the_paper_preset_has_the_papers_size_and_recipe():
 def test_every_trainable_parameter_gets_a_gradient(cache, preset, overrides):
     objective, batches = build(cache, preset, *overrides)
     objective.model.detector.scores.bias.data += 2  # Untrained, it might find no box to pool points from.
+    for view in objective.model.spots.views if objective.model.spots else ():
+        view.judge.data += 0.01  # Motion counts for nothing until the first step.
     gradients = loss_and_gradients(objective, batches[0][0])[1]
     assert [name for name, g in gradients.items() if g is None or not g.any() or not g.isfinite().all()] == []
 
