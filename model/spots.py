@@ -100,7 +100,7 @@ class ViewSpots(nn.Module):
         cells = cells + self.context(self.around(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
         with full_precision(cells.device):  # The rounding of bf16 would look like motion.
             maps: Tensor = self.evidence(cells.float())
-        return maps.movedim(-1, 1).unflatten(0, features.shape[:2])
+        return torch.unflatten(maps.movedim(-1, 1), 0, features.shape[:2])
 
     def forward(self, features: Tensor) -> Tensor:
         """[B, T, h, w, C] to logits [N, M]."""
