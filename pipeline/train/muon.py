@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): a matrix steps equally far in every direction of its momentum, however faint.
 
-That of torch takes one matrix at a time, in bf16. On a CPU without bf16, it then takes longer than the network.
+That of torch takes one matrix at a time, in bf16, which many CPUs must emulate. This takes like shapes together.
 """
 
 import math
