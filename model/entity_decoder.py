@@ -32,6 +32,12 @@ class Peaks(nn.Module):
         return maps, heat, torch.cat(cells, dim=1)
 
 
+def standing(heat: Tensor) -> Tensor:
+    """Logits [N, h, w] to [N, h * w, 3], of about unit size: each cell's own, and its lag behind its neighbours."""
+    behind = F.max_pool2d(heat, 3, 1, 1) - heat
+    return torch.stack([heat / 2, 2 * behind.tanh(), behind.sign()], dim=-1).flatten(1, 2)
+
+
 class EntityDecoder(nn.Module):
     """Each class that occurs once has a query of its own. The staff share the other queries."""
 
@@ -47,6 +53,7 @@ class EntityDecoder(nn.Module):
         self.queries = nn.Parameter(0.02 * torch.randn(unique + own.staff_queries, width))
         self.scores = nn.Linear(width, 2)
         self.peaks = Peaks(width, unique, own.staff_queries) if own.from_peaks else None
+        self.rivals = mlp(3, width, width) if own.from_peaks and own.sees_rivals else None
 
     def encode(self, memory: Tensor, positions: Tensor) -> Tensor:
         """DETR's first layer has attention logits of up to 180, where bf16 has steps of 1."""
@@ -70,6 +77,8 @@ class EntityDecoder(nn.Module):
             maps, heat, cells = self.peaks(memory.unflatten(1, (height, width)))
             memory = maps.flatten(1, 2)
             x = x + gather(memory, cells) + positions[cells]
+            if self.rivals is not None:
+                x = x + self.rivals(gather(standing(heat[..., -1].detach()), cells))
             query_positions = 0.1 * query_positions + positions[cells]
             centres = torch.stack([(cells % width + 0.5) / width, (cells // width + 0.5) / height], dim=-1)
             start = F.pad(centres, (0, 2), value=0.15).logit()

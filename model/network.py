@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from .backbone import Backbone
 from .entity_decoder import EntityDecoder
+from .heights import Heights
 from .knowledge_transfer import KnowledgeTransfer
 from .point_temp import PointTemp
 from .resnet import ResNet50
@@ -73,11 +74,13 @@ class TriTempOR(nn.Module):
         if self.backbone.width != settings.width:
             self.neck = nn.Sequential(nn.Linear(self.backbone.width, settings.width), nn.LayerNorm(settings.width))
         self.view_temp = nn.ModuleList(parts.view_temp(settings, sizes) for sizes in settings.kernels_by_view())
-        self.point_temp = parts.point_temp(settings, shape.span) if settings.point_temp.enabled else None
+        has_cloud = settings.point_temp.enabled
+        self.point_temp = parts.point_temp(settings, shape.span) if has_cloud else None
         self.detector = parts.detector(settings, shape.unique)
         self.unification = parts.unification(settings)
         self.knowledge_transfer = parts.knowledge_transfer(settings, shape)
         self.spots = Spots(settings, shape, self.backbone.width) if settings.spots.enabled else None
+        self.heights = Heights(settings.width) if settings.detector.sees_heights and has_cloud else None
         self.head = parts.head(settings, shape) if parts.head else None
 
     def _features(self, clips: Clips, frames: slice = slice(None), views: slice = slice(None)) -> Tensor:
@@ -125,10 +128,13 @@ class TriTempOR(nn.Module):
         else:
             maps = [view.flatten(0, 1) for view in self._maps(features)]
         points = None if self.point_temp is None else _call_with_shared_work(self.point_temp, clips, done.points)
-        entities, detections = self.detector(maps[0])
+        anchors_m, pixels = (last_frames(frames, self.window) for frames in (clips.anchors_m, clips.pixels))
+        entities, detections = self.detector(
+            self.heights(maps[0], anchors_m, pixels[:, 0]) if self.heights else maps[0]
+        )
         boxes = detections.boxes[-1].detach()
         has_box = detections.has_box[-1] > 0
-        pairs = self.unification(entities, boxes, has_box, maps, points, last_frames(clips.pixels, self.window))
+        pairs = self.unification(entities, boxes, has_box, maps, points, pixels)
         pairs, done_to = self.spots(self._for_spots(clips, features), pairs) if self.spots else (pairs, None)
         predicates, aligned = self.knowledge_transfer(pairs, maps)
         outputs = Outputs(detections, predicates, aligned, entities.float(), pairs.float(), done_to=done_to)

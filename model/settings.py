@@ -40,6 +40,10 @@ class DetectorSettings(Settings):
     """A dataset without anonymous staff gets none."""
     from_peaks: bool = False
     """Start each query at a peak of a heat map. A decoder without DETR's weights needs this to learn quickly."""
+    sees_rivals: bool = False
+    """A query from a peak is told whether the cells beside it are hotter, so that two do not claim one person."""
+    sees_heights: bool = False
+    """Not in the paper: the detector also reads the cloud, if the model has one."""
 
 
 class RelationSettings(Settings):

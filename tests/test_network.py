@@ -31,7 +31,7 @@ def test_the_paper_preset_has_the_papers_size_and_recipe():
         (TINY, ["model.view_temp.enabled=false", "model.point_temp.temporal=false"]),
         (TINY, ["model.point_temp.enabled=false", "model.views=[6]", "model.window=2"]),
         ("plus", SMALL_PAPER),
-        (TINY, ["model.spots.enabled=true", "model.views=[6]"]),
+        (TINY, ["model.spots.enabled=true", "model.views=[6]", "model.detector.sees_rivals=true"]),
         (TINY, ["model.window=5", "train.clip=2"]),
     ],
 )
@@ -40,6 +40,8 @@ def test_every_trainable_parameter_gets_a_gradient(cache, preset, overrides):
     objective.model.detector.scores.bias.data += 2  # Untrained, it might find no box to pool points from.
     for view in objective.model.spots.views if objective.model.spots else ():
         view.judge.data += 0.01  # Motion counts for nothing until the first step.
+    if objective.model.heights:
+        objective.model.heights.widen.weight.data += 0.01  # Nor do these.
     gradients = loss_and_gradients(objective, batches[0][0])[1]
     assert [name for name, g in gradients.items() if g is None or not g.any() or not g.isfinite().all()] == []
 

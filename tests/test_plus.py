@@ -103,7 +103,16 @@ def test_pictures_cached_features_and_a_stream_give_the_same_scores(data, cache)
 
 def test_spots_start_fresh_from_a_run_without_them(run, cache, capsys):
     cli("train", "--cache", cache, "--run", "child", "--max-steps", 1, "--init-from", run, *sets(*PLUS))
-    assert "the spots" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "the spots" in said and "the rivals" in said and "the heights" in said
+
+
+def test_a_child_keeps_the_calibration_that_its_spots_learnt_with(cache):
+    settings = sets(*PLUS, "model.backbone.frozen=false")  # So a new calibration would differ.
+    cli("train", "--cache", cache, "--run", "parent", "--max-steps", 1, *settings)
+    cli("train", "--cache", cache, "--run", "child", "--max-steps", 1, "--init-from", "parent", *settings)
+    parent, child = (load_file(Path(run, "last.safetensors"))["spots.views.0.usual"] for run in ("parent", "child"))
+    assert parent.any() and torch.equal(parent, child)
 
 
 def test_spots_need_a_past(cache):

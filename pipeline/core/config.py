@@ -53,6 +53,8 @@ class AugmentSettings(Settings):
     """Not in the paper: each view moves by up to this share of its width and height. Cached features do too."""
     shift_m: Annotated[float, Field(ge=0, le=2)] = 0.0
     """The cloud moves along the floor by up to so much, on each axis."""
+    lose_cloud: Share = 0.0
+    """Not in the paper: the share of clips that are trained on as if their cloud were missing."""
 
 
 class TrainSettings(Settings):

@@ -17,9 +17,12 @@ VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
         "model.point_temp.temporal": True,
         "model.spots.enabled": False,
         "model.spots.width": 64,
+        "model.detector.sees_rivals": False,
+        "model.detector.sees_heights": False,
         "train.optimiser": "adamw",
         "train.augment.shift": 0.0,
         "train.augment.shift_m": 0.0,
+        "train.augment.lose_cloud": 0.0,
     },
     "frozen": {
         "train.batch": 16,

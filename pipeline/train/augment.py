@@ -23,7 +23,7 @@ class Augmentation(NamedTuple):
     contrast: float = 1.0
     saturation: float = 1.0
     shift: Shift | None = None
-    """It comes last, and its caller applies it."""
+    lose_cloud: bool = False
 
     @classmethod
     def draw(cls, settings: AugmentSettings, size: Size | None, rng: np.random.Generator) -> "Augmentation":
@@ -50,6 +50,15 @@ class Augmentation(NamedTuple):
         pixels = scan.pixels.copy()
         pixels[..., 0] = pixels[..., 2] - pixels[..., 0]
         return scan._replace(views=[cv2.flip(view, 1) for view in views], pixels=pixels)
+
+    def apply(
+        self, scans: list[ScanArrays], graphs: list[GraphArrays], has_pictures: bool
+    ) -> tuple[list[ScanArrays], list[GraphArrays]]:
+        if has_pictures:
+            scans, graphs = self.clip(scans), list(map(self.graph, graphs))
+        if self.lose_cloud:  # Nothing is read from anchors that no view sees.
+            scans = [scan._replace(pixels=np.zeros_like(scan.pixels)) for scan in scans]
+        return self.shift.apply(scans, graphs) if self.shift else (scans, graphs)
 
     def graph(self, arrays: GraphArrays) -> GraphArrays:
         x0, y0, x1, y1 = arrays.boxes.T

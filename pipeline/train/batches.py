@@ -98,7 +98,9 @@ class TrainingBatches(Dataset[list[Batch]]):
             drawn = [Augmentation.draw(train.augment, self._size(side), rng) for _ in scans]
         if train.augment.shift or train.augment.shift_m:
             drawn = [own._replace(shift=Shift.draw(train.augment, len(self.config.model.views), rng)) for own in drawn]
-        return list(zip(scans, drawn))
+        return [
+            (scan, own._replace(lose_cloud=rng.random() < train.augment.lose_cloud)) for scan, own in zip(scans, drawn)
+        ]
 
     def scans(self, step: int) -> list[ScanId]:
         """The samples of an update, over all processes."""
@@ -113,12 +115,12 @@ class TrainingBatches(Dataset[list[Batch]]):
         clips = []
         graphs = []
         for last, augmentation in drawn:
-            clip = self.reader.clip(last, samples + model.window - 1)
-            clip = clip if self.reader.features else augmentation.clip(clip)
             scans = self.reader.cache.timeline.leading_to(last, samples)
-            labels = [augmentation.graph(self.graphs.get(scan, self.unlabelled)) for scan in scans]
-            if augmentation.shift:
-                clip, labels = augmentation.shift.apply(clip, labels)
+            clip, labels = augmentation.apply(
+                self.reader.clip(last, samples + model.window - 1),
+                [self.graphs.get(scan, self.unlabelled) for scan in scans],
+                has_pictures=not self.reader.features,
+            )
             clips.append(clip)
             graphs += labels
         return Batch(stack(clips), to_targets(graphs, self.unique, model.detector.staff_queries))

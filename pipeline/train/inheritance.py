@@ -116,6 +116,8 @@ def _optional_units(own: Anatomy, parent: Anatomy) -> dict[str, tuple[str, ...]]
     }
     units["the point branch"] = POINT_LAYERS if own.has_points != parent.has_points else ("point_temp.",)
     units["the heat map"] = ("detector.peaks.",)
+    units["the rivals"] = ("detector.rivals.",)
+    units["the heights"] = ("heights.",)
     units["the spots"] = ("spots.",)
     if own.text_width != parent.text_width:
         units["the text layers and the classifier"] = TEXT_LAYERS

@@ -10,7 +10,7 @@ from ...model.network import TriTempOR
 from ..core.config import TrainSettings
 from .muon import Muon
 
-_NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks", "detector.box.4")
+_NEW_IN_DETECTOR = ("detector.scores", "detector.queries", "detector.peaks", "detector.rivals", "detector.box.4")
 DROP_AT = 2 / 3
 DROP = 0.1
 MIN_MUON_WIDTH = 16
