@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -51,6 +52,10 @@ class Backbone(nn.Module, ABC):
     def snapshot(self, dtype: torch.dtype) -> "Backbone":
         """A copy that only predicts. It will run under autocast to `dtype`, and may round its weights to that."""
         return deepcopy(self).requires_grad_(False).eval()
+
+    @property
+    def uses_batch_statistics(self) -> bool:
+        return any(isinstance(layer, _BatchNorm) and layer.training for layer in self.modules())
 
     def cells(self, height: int, width: int) -> tuple[int, int]:
         return max(1, round(height / self.stride)), max(1, round(width / self.stride))

@@ -122,11 +122,14 @@ class TriTempOR(nn.Module):
     def forward(self, clips: Clips, done: PerFrame | None = None) -> Outputs:
         """Clips of T frames to the outputs of their T - l + 1 windows. Each frame is encoded once."""
         done = done or PerFrame([None] * len(self.view_temp), None)
-        features = self._features(clips, slice(0 if self.view_temp else self.window - 1, None))
+        # A past that was normalised apart from the present would look like motion.
+        with_past = self.view_temp or (self.spots and self.backbone.uses_batch_statistics and clips.has_pictures)
+        features = self._features(clips, slice(0 if with_past else self.window - 1, None))
         if self.view_temp:
             maps = list(map(_call_with_shared_work, self.view_temp, self._maps(features), done.views))
         else:
-            maps = [view.flatten(0, 1) for view in self._maps(features)]
+            present = features[:, self.window - 1 :] if with_past else features
+            maps = [view.flatten(0, 1) for view in self._maps(present)]
         points = None if self.point_temp is None else _call_with_shared_work(self.point_temp, clips, done.points)
         anchors_m, pixels = (last_frames(frames, self.window) for frames in (clips.anchors_m, clips.pixels))
         entities, detections = self.detector(

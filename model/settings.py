@@ -61,6 +61,11 @@ class SpotSettings(Settings):
     width: PositiveInt = 64
 
 
+def first_spot_view(views: int) -> int:
+    """The first view shows the whole room, in which a tool is a few pixels. Spots read it only if it is alone."""
+    return min(1, views - 1)
+
+
 class ModelSettings(Settings):
     views: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (1, 6)
     """Camera numbers. Entities are found in the first."""
@@ -85,8 +90,7 @@ class ModelSettings(Settings):
         return [sets[min(place, len(sets) - 1)] for place in range(len(self.views))] if self.view_temp.enabled else []
 
     def spot_views(self) -> slice:
-        """The first view shows the whole room, in which a tool is a few pixels. Spots read it only if it is alone."""
-        return slice(min(1, len(self.views) - 1), None)
+        return slice(first_spot_view(len(self.views)), None)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -90,6 +90,8 @@ class ViewSpots(nn.Module):
 
     def calibrate(self, features: Tensor) -> None:
         """From examples [..., C]. Channels that answer to a tool are quiet beside those that answer to the room."""
+        if self.usual.any():  # Inherited weights were learnt with theirs.
+            return
         spread, usual = torch.std_mean(features.flatten(0, -2).float(), dim=0)
         self.usual.copy_(usual)
         self.spread.copy_((spread + LEAST_SPREAD * spread.mean()).clamp(min=1e-6))

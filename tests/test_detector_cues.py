@@ -1,12 +1,13 @@
 """What `plus` and `demo` tell the detector besides the first view."""
 
-import pytest
+import numpy as np
 import torch
 from networks import build
-from support import PLUS, TINY
+from support import PLUS, TINY, load_config
 
 from tritemp.model.entity_decoder import standing
 from tritemp.model.heights import LAYERS, Heights, anchors_by_height
+from tritemp.pipeline.transforms.points import without_cloud
 
 
 def test_an_anchor_is_counted_in_its_cell_and_at_its_height():
@@ -29,11 +30,15 @@ def test_only_the_cells_beside_a_hotter_one_are_behind():
     assert by[2] > by[0] > by[1] == 0 and own.argmax() == 1
 
 
-@pytest.mark.parametrize(("share", "reads_the_cloud"), [(0, True), (1, False)])
-def test_a_cloud_that_is_lost_in_training_is_read_by_no_part(cache, share, reads_the_cloud):
-    objective, batches = build(cache, TINY, *PLUS, f"train.augment.lose_cloud={share}")
+def test_a_cloud_that_is_lost_in_training_is_as_a_missing_one(cache):
+    lost, kept = (build(cache, TINY, *PLUS, f"train.augment.lose_cloud={share}")[1][0][0].clips for share in (1, 0))
+    for name, missing in without_cloud(load_config(TINY).prepare.points)._asdict().items():
+        assert np.array_equal(getattr(lost, name)[0, 0], missing) and getattr(kept, name).any()
+    assert kept.pixels.any() and not lost.pixels.any() and torch.equal(lost.views, kept.views)
+
+
+def test_the_cloud_reaches_the_boxes(cache):
+    objective, batches = build(cache, TINY, *PLUS)
     model, clips = objective.model.eval(), batches[0][0].clips
     torch.nn.init.normal_(model.heights.widen.weight)
-    given, empty = model(clips), model(clips._replace(anchors_m=0 * clips.anchors_m, patches=0 * clips.patches))
-    assert torch.equal(given.detections.boxes, empty.detections.boxes) != reads_the_cloud
-    assert torch.equal(given.predicates, empty.predicates) != reads_the_cloud
+    assert not torch.equal(*(model(clips._replace(anchors_m=k * clips.anchors_m)).detections.boxes for k in (0, 1)))

@@ -1,23 +1,28 @@
 """Spots, and the presets that have them."""
 
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
 import torch.nn.functional as F
 from networks import SMALL_PAPER, build, loss_and_gradients
 from safetensors.torch import load_file
-from support import PLUS, TINY, cli, load_config, refusal, sets
+from support import PLUS, TINY, cli, keep_takes, load_config, refusal, sets
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import tritemp
+from tritemp.model.network import TriTempOR
 from tritemp.model.settings import ModelSettings
 from tritemp.model.spots import ViewSpots, changes, motion
+from tritemp.model.tensors import Shape
 from tritemp.pipeline.core.errors import Problems
 from tritemp.pipeline.predict.dense import read_dense
+from tritemp.pipeline.runs.anatomy import Anatomy
 from tritemp.pipeline.runs.record import read_run
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.train import inheritance
 
 
 def test_a_change_is_relative_and_the_latest_comes_first():
@@ -137,13 +142,38 @@ def test_the_first_releases_demo_is_the_papers_model():
     assert load_config("demo", version_1=True).model == load_config("demo-paper").model
 
 
-def test_spots_start_fresh_for_other_views(cache, capsys):
-    cli("train", "--cache", cache, "--run", "parent", "--max-steps", 1, *sets(*PLUS))
-    for name, views, is_fresh in ("same", "[1, 6]", False), ("fewer", "[1]", True):
-        capsys.readouterr()
-        settings = sets(*PLUS, f"model.views={views}")
-        cli("train", "--cache", cache, "--run", name, "--max-steps", 1, "--init-from", "parent", *settings)
-        assert ("the spots" in capsys.readouterr().err) == is_fresh
+def test_spots_are_inherited_by_name_and_by_view():
+    def network(views, entities, predicates):
+        config = load_config(TINY, [*PLUS, f"model.views={views}"])
+        built = TriTempOR(config.model, Shape(len(entities), len(predicates), 3, 0))
+        anatomy = {"staff_queries": 5, "has_points": True, "text_width": 0, "substitutes": {}, "backbone": None}
+        return built, Anatomy(entities=entities, predicates=predicates, views=views, **anatomy)
+
+    def by_action(spots):
+        return torch.cat([spots.evidence.weight, spots.evidence.bias[:, None], spots.judge], dim=1)
+
+    parent, parents = network([1, 6, 2], ["patient", "table"], ["Sawing", "Holding"])
+    for spots in parent.spots.views:
+        nn.init.normal_(spots.judge)
+    child, childs = network([1, 2, 5, 6], ["robot", "Patient"], ["Holding", "Scanning", "sawing"])
+    with patch.multiple(inheritance, anatomy_of=lambda _: parents, network_tensors=lambda _: parent.state_dict()):
+        fresh = inheritance.inherit(child, childs, Mock())
+    assert [title for title in fresh.titles if "spots" in title] == ["the spots of view 5"]
+    for ours, theirs in (0, 1), (2, 0):
+        found, expected = by_action(child.spots.views[ours]), by_action(parent.spots.views[theirs])
+        assert torch.equal(found[[5, 3, 8, 6]], expected[[0, 1, 4, 5]])
+    assert torch.equal(child.spots.embed.weight[:, [2, 0]], parent.spots.embed.weight)
+    assert torch.equal(child.spots.norm.weight, parent.spots.norm.weight)
+
+
+def test_batch_norm_does_not_look_like_motion(cache, monkeypatch):
+    objective, batches = build(cache, TINY, *PLUS)
+    model, clips, seen = objective.model.train(), batches[0][0].clips, []
+    model.backbone.norm = nn.BatchNorm2d(3)
+    model.backbone.encode = lambda pixels, encode=model.backbone.encode: encode(model.backbone.norm(pixels))
+    monkeypatch.setattr("tritemp.model.spots.changes", lambda *inputs: seen.append(changes(*inputs)) or seen[0])
+    model(clips._replace(views=clips.views[:, -1:].expand_as(clips.views)))
+    assert seen[0].max() < 1e-4
 
 
 def test_a_study_says_under_its_table_which_rows_are_one_model(cache):
@@ -152,9 +182,18 @@ def test_a_study_says_under_its_table_which_rows_are_one_model(cache):
     assert output.count("is the same model as 'full'.") == 5
 
 
+def test_a_study_says_when_an_addition_has_nothing_to_work_on(cache):
+    changes = ["model.detector.sees_heights", "model.detector.sees_rivals"]
+    lines = ["full = {}", *(f"without{n} = {{ {name} = false }}" for n, name in enumerate(changes))]
+    Path("study.toml").write_text("\n".join([*lines, "kept = { train.augment.lose_cloud = 0.0 }"]))
+    off = "model.point_temp.enabled=false", "model.detector.from_peaks=false", "train.epochs=1", "train.batch=20"
+    output = cli("ablate", "study.toml", "--cache", cache, "--seeds", 1, "--out", "out", *sets(*PLUS, *off))
+    assert output.count("is the same model as 'full'.") == 3
+
+
 @pytest.mark.parametrize("frozen", ["true", "false"])
-def test_spots_train_and_predict_on_a_cpu_with_bf16(own_cache, data, monkeypatch, frozen):
+def test_spots_train_and_predict_on_a_cpu_with_bf16(own_cache, own_data, monkeypatch, frozen):
     monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
     settings = sets(*PLUS, f"model.backbone.frozen={frozen}", "model.view_temp.width=128")
     cli("train", "--cache", own_cache, "--run", "run", "--max-steps", 2, *settings)
-    assert "60 scene graphs" in cli("predict", "--run", "run", "--data", data)
+    assert "20 scene graphs" in cli("predict", "--run", "run", "--data", keep_takes(own_data, 2))

@@ -68,7 +68,7 @@ class TrainSettings(Settings):
     rare_share: Share = 0.2
     """Scans with a predicate that occurs in less than this share of scans are repeated."""
     optimiser: Literal["adamw", "muon"] = "adamw"
-    """Muon is not in the paper. It trains the hidden layers that start at random, and leaves the rest to AdamW."""
+    """Muon is not in the paper. It trains hidden layers, but leaves the backbone and a pretrained detector to AdamW."""
     learning_rate: PositiveFloat = 5e-5
     detector_rate: NonNegativeFloat = 0.1
     """The learning rate of a pretrained detector, as a multiple of `learning_rate`."""

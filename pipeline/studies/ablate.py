@@ -9,7 +9,7 @@ from ...model.network import Parts
 from ..cache.reader import Cache
 from ..cache.text import read_embeddings, text_models
 from ..core.choices import Changes, Request
-from ..core.config import Config, override
+from ..core.config import Config, leaves, override
 from ..core.errors import InputError, naming_place
 from ..core.files import digest
 from ..core.manifest import Split
@@ -47,9 +47,19 @@ class _Variant(NamedTuple):
     def identity(self) -> str:
         """Kernels that no view uses make no difference, nor do the settings of a branch that is off."""
         model = self.config.model
-        settings = override(self.config, {"model.view_temp.kernels": model.kernels_by_view()}).model_dump()
-        if not model.point_temp.enabled:
-            settings["model"]["point_temp"] = None
+        config = override(self.config, {"model.view_temp.kernels": model.kernels_by_view()})
+        of_points = (
+            "model.point_temp.",
+            "model.detector.sees_heights",
+            "train.augment.shift_m",
+            "train.augment.lose_cloud",
+        )
+        unused = (
+            *(() if model.point_temp.enabled else of_points),
+            *(() if model.spots.enabled else ("model.spots.", "loss.spots")),
+            *(() if model.detector.from_peaks else ("model.detector.sees_rivals",)),
+        )
+        settings = {name: value for name, value in leaves(config.model_dump()) if not name.startswith(unused)}
         return digest(settings, {part: code_hash(own) for part, own in self.parts.items()})
 
 

@@ -7,12 +7,17 @@ import numpy as np
 
 from ..cache.clips import ScanArrays
 from ..cache.targets import GraphArrays
-from ..core.arrays import Array
+from ..core.arrays import Array, Neighbourhoods
 from ..core.config import AugmentSettings
 from ..transforms.frames import Size, resize
 from .shift import Shift
 
 LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def _without_cloud(scan: ScanArrays) -> ScanArrays:
+    """As the cache holds a scan whose cloud is missing."""
+    return ScanArrays(scan.views, Neighbourhoods(*map(np.zeros_like, scan.points)), np.zeros_like(scan.pixels))
 
 
 class Augmentation(NamedTuple):
@@ -56,9 +61,9 @@ class Augmentation(NamedTuple):
     ) -> tuple[list[ScanArrays], list[GraphArrays]]:
         if has_pictures:
             scans, graphs = self.clip(scans), list(map(self.graph, graphs))
-        if self.lose_cloud:  # Nothing is read from anchors that no view sees.
-            scans = [scan._replace(pixels=np.zeros_like(scan.pixels)) for scan in scans]
-        return self.shift.apply(scans, graphs) if self.shift else (scans, graphs)
+        if self.shift:
+            scans, graphs = self.shift.apply(scans, graphs)
+        return list(map(_without_cloud, scans)) if self.lose_cloud else scans, graphs
 
     def graph(self, arrays: GraphArrays) -> GraphArrays:
         x0, y0, x1, y1 = arrays.boxes.T

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...model.network import TriTempOR
+from ...model.settings import first_spot_view
 from ..core.errors import InputError, warn
 from ..core.manifest import STAFF, staff_name
 from ..runs.anatomy import Anatomy
@@ -17,6 +18,7 @@ from ..runs.weights import Weights
 
 POINT_LAYERS = ("point_temp.", "unification.anchor.", "unification.points.")
 VIEW_LAYERS = ("view_temp.", "unification.view_pooling.")
+SPOT_VIEW_LAYERS = "spots.views."
 TEXT_LAYERS = tuple(f"knowledge_transfer.{name}" for name in ("align.", "textual.", "to_text", "classifier."))
 
 
@@ -51,7 +53,10 @@ def _axes(anatomy: Anatomy, places: Sequence[int | None]) -> dict[str, Axis]:
     classes = Axis(0, [*anatomy.entities, STAFF])
     predicates = Axis(0, anatomy.predicates)
     views = [f"view {place}" for place in places]
-    return {
+    actions = Axis(0, [f"{target}\n{predicate}" for target, predicate in product(classes.names, anatomy.predicates)])
+    by_action = product(range(len(places)), ("evidence.weight", "evidence.bias", "judge"))
+    return {f"{SPOT_VIEW_LAYERS}{place}.{name}": actions for place, name in by_action} | {
+        "spots.embed.weight": Axis(1, anatomy.predicates),
         "detector.queries": queries,
         "detector.query_positions": queries,
         "detector.peaks.heat.weight": classes,
@@ -92,18 +97,27 @@ def _of_layers(tensors: Mapping[str, Tensor], layers: tuple[str, ...]) -> dict[s
     return {name: tensor for name, tensor in tensors.items() if name.startswith(layers)}
 
 
+def _layers_by_view(sources: Sequence[int | None], parent_views: int) -> Iterator[tuple[str, str]]:
+    """The child's, each with the parent's that it takes over from."""
+    for place, source in enumerate(sources):
+        if source is not None:
+            yield from ((f"{layers}{place}.", f"{layers}{source}.") for layers in VIEW_LAYERS)
+            ours, theirs = place - first_spot_view(len(sources)), source - first_spot_view(parent_views)
+            if min(ours, theirs) >= 0:
+                yield f"{SPOT_VIEW_LAYERS}{ours}.", f"{SPOT_VIEW_LAYERS}{theirs}."
+
+
 def _in_our_order(
     ours: Mapping[str, Tensor], own: Anatomy, theirs: dict[str, Tensor], parent: Anatomy
 ) -> dict[str, Tensor]:
     sources = view_sources(parent.views, own.views)
-    moved = {name: tensor for name, tensor in theirs.items() if not name.startswith(VIEW_LAYERS)}
-    for layers, (place, source) in product(VIEW_LAYERS, enumerate(sources)):
-        for name, tensor in _of_layers(theirs, (f"{layers}{source}.",)).items():
-            moved[name.replace(f".{source}.", f".{place}.", 1)] = tensor
-    their_axes = _axes(parent, range(len(parent.views)))
-    for name, axis in _axes(own, sources).items():
-        if name in ours and name in moved:
-            moved[name] = _rearranged(ours[name], axis, moved[name], their_axes[name])
+    our_axes, their_axes = _axes(own, sources), _axes(parent, range(len(parent.views)))
+    names = {name: name for name in theirs if not name.startswith((*VIEW_LAYERS, SPOT_VIEW_LAYERS))}
+    for our_layers, their_layers in _layers_by_view(sources, len(parent.views)):
+        names |= {name.replace(their_layers, our_layers, 1): name for name in theirs if name.startswith(their_layers)}
+    moved = {name: theirs[their_name] for name, their_name in names.items()}
+    for name in our_axes.keys() & ours.keys() & moved.keys():
+        moved[name] = _rearranged(ours[name], our_axes[name], moved[name], their_axes[names[name]])
     return moved
 
 
@@ -118,7 +132,9 @@ def _optional_units(own: Anatomy, parent: Anatomy) -> dict[str, tuple[str, ...]]
     units["the heat map"] = ("detector.peaks.",)
     units["the rivals"] = ("detector.rivals.",)
     units["the heights"] = ("heights.",)
-    units["the spots"] = ("spots.",)
+    for place, view in enumerate(own.views[first_spot_view(len(own.views)) :]):
+        units[f"the spots of view {view}"] = (f"{SPOT_VIEW_LAYERS}{place}.",)
+    units["the layers from spots to pairs"] = ("spots.embed.", "spots.join.", "spots.norm.")
     if own.text_width != parent.text_width:
         units["the text layers and the classifier"] = TEXT_LAYERS
     replaceable = {*own.substitutes, *parent.substitutes} - {"backbone", "view_temp", "point_temp", "loss"}
@@ -152,12 +168,11 @@ def inherit(network: TriTempOR, own: Anatomy, weights: Weights) -> Fresh:
     ours = network.state_dict()
     tensors = _in_our_order(ours, own, network_tensors(weights), parent)
     has_same_names = (own.entities, own.predicates) == (parent.entities, parent.predicates)
-    has_same_views = view_sources(parent.views, own.views) == list(range(len(parent.views)))
     fresh = Fresh([], list(_new_names(own, parent)))
     for title, layers in _optional_units(own, parent).items():
         our_unit, their_unit = _of_layers(ours, layers), _of_layers(tensors, layers)
-        has_unknown_rows = layers in (("head.",), ("spots.",)) and not has_same_names
-        if has_unknown_rows or (layers == ("spots.",) and not has_same_views) or unfit_tensors(our_unit, their_unit):
+        has_unknown_rows = layers == ("head.",) and not has_same_names
+        if has_unknown_rows or unfit_tensors(our_unit, their_unit):
             tensors = {name: tensor for name, tensor in tensors.items() if name not in their_unit} | our_unit
             if our_unit:
                 fresh.layers.extend(layers)

@@ -99,7 +99,7 @@ def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
         warn(*plan.cache.outdated())
     reader = _reader(plan.cache, objective, accelerator)
     batches = TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
-    if config.model.spots.enabled and not progress.step and (not plan.parent or "spots." in record.random_parts):
+    if config.model.spots.enabled and not progress.step:
         _calibrate_spots(objective, reader)
     record.total_steps = len(batches)
     last_step = min(max_steps or len(batches), len(batches))
