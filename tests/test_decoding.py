@@ -53,6 +53,19 @@ def test_each_part_of_the_decoding_is_on_only_where_it_helps():
     assert "smoothing" in switched_on(takes(lambda scan: dense_scan(Sawing=is_sawing(scan) * (scan % 4 != 3))))
 
 
+def test_a_person_who_is_found_twice_is_kept_once_unless_the_labels_show_people_so_close():
+    scan, beside = dense_scan(query=7, Sawing=0.9), (0.02, 0.0, 0.27, 0.5)
+    scan.boxes[6], scan.presence[6] = beside, 0.8
+    dense = takes(lambda _: scan)
+    crowded = {ScanId(1, 0): SceneGraph({"human_0": LEFT, "human_1": beside}, (SAWING,))}
+    boxless = {ScanId(1, 0): SceneGraph({"human_0": None, "human_1": None}, (SAWING,))}
+    for training, limit, boxes in (TRUTH, 0.75, {LEFT}), (crowded, 0.86, {LEFT, beside}), (boxless, 1, {LEFT, beside}):
+        decoding = fit_decoding(dense, TRUTH, training, MANIFEST)
+        graph = decode(dense, decoding, MANIFEST)[ScanId(4, 0)]
+        assert decoding.max_overlap == limit and set(graph.entities.values()) == {None, *boxes}
+    assert len({Decoding(**{name: 0.75}).hash() for name in ("memory", "max_overlap")} | {Decoding().hash()}) == 3
+
+
 def test_memory_holds_through_doubt_and_gives_way_to_clear_evidence_at_once():
     sawing = [0.45, 0.9, *[0.42] * 5, 0.05, 0.55, 0.9]
     dense = {ScanId(4, scan): dense_scan(6 + scan % 2, Sawing=score) for scan, score in enumerate(sawing)}

@@ -18,7 +18,7 @@ CODE_VERSIONS = {
     "features": 1,
     "text": 1,
     "predictions": 2,
-    "decoding": 3,
+    "decoding": 4,
 }
 """Raise one whenever a change to the code would change, by more than rounding, what is stored under that name."""
 

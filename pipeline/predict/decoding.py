@@ -1,7 +1,7 @@
 """From scores to scene graphs."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -41,6 +41,8 @@ class Decoding(BaseModel, extra="forbid"):
     """The weight of the past in a running mean of each pair's scores."""
     memory: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """How firmly a pair holds to its last answer: see `memory.py`."""
+    max_overlap: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Two people whose boxes have a higher IoU are one, who was found twice."""
     gains: dict[str, float] = {}
     """What each of these added to the validation score when it was tried."""
     source: str = ""
@@ -51,7 +53,9 @@ class Decoding(BaseModel, extra="forbid"):
     """Its `hash` as it was fitted."""
 
     def hash(self) -> str:
-        return digest(self.possible, self.thresholds, self.smoothing, *filter(None, [self.memory]))
+        """What later releases added counts only where it is used, so that earlier seals hold."""
+        later = self.memory, self.max_overlap < 1 and {"max_overlap": self.max_overlap}
+        return digest(self.possible, self.thresholds, self.smoothing, *filter(None, later))
 
     def sealed(self, source: str = "", inputs: Inputs | None = None) -> "Decoding":
         """Marked as the program's own work, so that an edit shows."""
@@ -75,6 +79,7 @@ class Decoding(BaseModel, extra="forbid"):
             unearned
             or not {*self.thresholds.values()} <= {THRESHOLD, *THRESHOLDS}
             or self.smoothing not in (0, *SMOOTHINGS)
+            or self.max_overlap < 1
         )
 
     def check_names(self, manifest: Manifest) -> None:
@@ -85,13 +90,14 @@ class Decoding(BaseModel, extra="forbid"):
 
     def describe(self) -> str:
         used = self._used()
-        if not any(used.values()) and (self.is_by_hand or not self.gains):
+        if not any(used.values()) and self.max_overlap == 1 and (self.is_by_hand or not self.gains):
             return "Decoding: plain, with every threshold at 0.5."
         if self.is_by_hand:
             return "Decoding: set by hand in decoding.json."
         titles = {"possible": "possible triplets", "thresholds": "fitted thresholds"}
         tried = [f"{titles.get(k, k)} {'on' if used[k] else 'off'} ({gain:+.3f})" for k, gain in self.gains.items()]
-        return f"Decoding, with each part's gain on validation: {', '.join(tried)}."
+        doubles = f" People whose boxes overlap by over {self.max_overlap:g} are one." * (self.max_overlap < 1)
+        return f"Decoding, with each part's gain on validation: {', '.join(tried)}.{doubles}"
 
     def threshold_array(self, manifest: Manifest) -> Array:
         return np.array([self.thresholds.get(name, THRESHOLD) for name in manifest.predicates])
@@ -149,9 +155,17 @@ class Decoder:
         self.time_s = 0.0
         self.related_only = manifest.rules.related_only
         self.memory, self.smoothing = decoding.memory, decoding.smoothing
+        self.max_overlap = decoding.max_overlap
         self.thresholds = decoding.threshold_array(manifest)
         self.allowed = decoding.allowed(manifest)
         self.before = Decoded(SceneGraph({}, ()), {}, np.zeros(0), np.zeros((0, 4)))
+
+    def _found(self, scan: DenseScan) -> list[int]:
+        """The queries that hold something. Of two that hold the same person, the surer one stays."""
+        found = np.flatnonzero(scan.presence > MIN_PRESENCE).tolist()
+        people = sorted((query for query in found if query >= len(self.entities)), key=lambda q: -scan.presence[q])
+        is_double = np.tril(overlaps(scan.boxes[people], scan.boxes[people]) > self.max_overlap, -1).any(axis=1)
+        return sorted(set(found) - set(compress(people, is_double)))
 
     def _predecessors(self, found: list[int], boxes: Array) -> dict[int, int]:
         """For each query, the one that held the same entity a scan ago. People are followed by their boxes."""
@@ -189,7 +203,7 @@ class Decoder:
         return SceneGraph(entities, tuple(sorted(relations)), relations)
 
     def push(self, scan: DenseScan) -> Decoded:
-        found = np.flatnonzero(scan.presence > MIN_PRESENCE).tolist()
+        found = self._found(scan)
         predecessors = self._predecessors(found, scan.boxes)
         classes = np.arange(len(scan.presence)).clip(max=len(self.entities))
         scores = scan.scores.astype(np.float32) * self.allowed[np.ix_(classes, classes)]

@@ -1,5 +1,6 @@
 """Learns a `Decoding` from the training labels and the validation split. Test data never comes here."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,10 +12,14 @@ from ..core.manifest import Manifest, class_of, is_staff
 from ..core.takes import ScanId
 from ..core.timing import EVEN, Timeline
 from ..scoring.marking import Marker
+from ..scoring.matching import box_array, overlaps
 from ..scoring.measures import Tally
 from ..scoring.scores import Scores, period_of, score
 from .decoding import MEMORIES, MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, graphs_of, run_decoders
 from .dense import Dense
+
+LEAST_MAX_OVERLAP = 0.75
+"""Predicted boxes are less exact than the labels', and new takes may be more crowded."""
 
 
 class _Pairs(NamedTuple):
@@ -78,11 +83,21 @@ def _best_thresholds(pairs: _Pairs) -> Array:
     return thresholds
 
 
+def _max_overlap(training: Graphs) -> float:
+    """No less than that of any two people in the labels. Labels without people's boxes give no limit."""
+    people = (box_array(graph, list(filter(is_staff, graph.entities))) for graph in training.values())
+    boxed = [boxes[~np.isnan(boxes[:, 0])] for boxes in people]
+    seen = [float(np.triu(overlaps(boxes, boxes), 1).max()) for boxes in boxed if len(boxes) > 1]
+    return max(LEAST_MAX_OVERLAP, math.ceil(100 * max(seen)) / 100) if seen else 1.0
+
+
 def fit_decoding(
     dense: Dense, validation: Graphs, training: Graphs, manifest: Manifest, timeline: Timeline = EVEN
 ) -> Decoding:
     """Tries possible triplets, memory, smoothing and thresholds in turn. Each stays if it helps on validation."""
-    decoded = dict(run_decoders(dense, Decoding(), manifest, timeline))
+    # The official score does not count a person who is found twice, so it cannot be the judge of this.
+    decoding = Decoding(max_overlap=_max_overlap(training))
+    decoded = dict(run_decoders(dense, decoding, manifest, timeline))
     plain_scores = score(graphs_of(decoded), validation, manifest, timeline=timeline)
     names = {scan: own.names for scan, own in decoded.items()}
     plain = np.full(len(manifest.predicates), THRESHOLD)
@@ -91,7 +106,6 @@ def fit_decoding(
         return _macro_f1(_pairs(dense, validation, plain_scores, names, decoding, manifest).confusion(plain))
 
     seen = sorted({(class_of(s), p, class_of(o)) for graph in training.values() for s, p, o in graph.relations})
-    decoding = Decoding()
     gains = {}
     best = evaluate(decoding)
     for setting, values in ("possible", [seen] if seen else []), ("memory", MEMORIES), ("smoothing", SMOOTHINGS):
