@@ -33,12 +33,16 @@ def giou(a: Tensor, b: Tensor) -> Tensor:
     return shared / joint - (hull - joint) / hull
 
 
+def shares(places: Tensor, count: int) -> Tensor:
+    """[...] to [..., count]: each place is shared between the two whole numbers beside it."""
+    return (1 - (places[..., None] - torch.arange(count, device=places.device)).abs()).clamp(min=0)
+
+
 def _bin_weights(low: Tensor, high: Tensor, bins: int, cells: int) -> Tensor:
     """[..., bins, cells]: the share of each cell in each bin of the intervals [...], along one axis."""
     steps = (torch.arange(bins * ROI_SAMPLES, device=low.device) + 0.5) / (bins * ROI_SAMPLES)
     at = ((low[..., None] + (high - low)[..., None] * steps) * cells - 0.5).clamp(0, cells - 1)
-    weights = (1 - (at[..., None] - torch.arange(cells, device=low.device)).abs()).clamp(min=0)
-    return torch.unflatten(weights, -2, (bins, ROI_SAMPLES)).mean(dim=-2)
+    return torch.unflatten(shares(at, cells), -2, (bins, ROI_SAMPLES)).mean(dim=-2)
 
 
 def roi_align(maps: Tensor, boxes: Tensor, size: int) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from .boxes import shares
 from .tensors import full_precision
 
 LAYERS, LOWEST_M, LAYER_M = 8, 0.6, 0.2
@@ -10,17 +11,12 @@ UPRIGHT = (7, 3)
 """In cells. From the centre of a person's box, it reaches their head."""
 
 
-def _shares(places: Tensor, count: int) -> Tensor:
-    """[...] to [..., count]: each place is shared between the two whole numbers beside it."""
-    return (1 - (places[..., None] - torch.arange(count, device=places.device)).abs()).relu()
-
-
 def anchors_by_height(anchors_m: Tensor, pixels: Tensor, height: int, width: int) -> Tensor:
     """[N, h, w, LAYERS]: how many of the anchors [N, A, 3], seen at `pixels` [N, A, 3], are in each cell and layer."""
     x, y, is_seen = pixels.unbind(-1)
-    layers = _shares((anchors_m[..., 1] - LOWEST_M) / LAYER_M, LAYERS) * is_seen[..., None]
-    columns = _shares(x * width - 0.5, width)[..., None] * layers[:, :, None]
-    return torch.unflatten(_shares(y * height - 0.5, height).mT @ columns.flatten(2), 2, (width, LAYERS))
+    layers = shares((anchors_m[..., 1] - LOWEST_M) / LAYER_M, LAYERS) * is_seen[..., None]
+    columns = shares(x * width - 0.5, width)[..., None] * layers[:, :, None]
+    return torch.unflatten(shares(y * height - 0.5, height).mT @ columns.flatten(2), 2, (width, LAYERS))
 
 
 class Heights(nn.Module):

@@ -142,6 +142,15 @@ def test_the_first_releases_demo_is_the_papers_model():
     assert load_config("demo", version_1=True).model == load_config("demo-paper").model
 
 
+def test_spots_start_fresh_for_a_view_that_had_none(cache, capsys):
+    cli("train", "--cache", cache, "--run", "parent", "--max-steps", 1, *sets(*PLUS))
+    for name, views, is_fresh in ("same", "[1, 6]", False), ("fewer", "[1]", True):
+        capsys.readouterr()
+        settings = sets(*PLUS, f"model.views={views}")
+        cli("train", "--cache", cache, "--run", name, "--max-steps", 1, "--init-from", "parent", *settings)
+        assert ("the spots" in capsys.readouterr().err) == is_fresh
+
+
 def test_spots_are_inherited_by_name_and_by_view():
     def network(views, entities, predicates):
         config = load_config(TINY, [*PLUS, f"model.views={views}"])

@@ -12,7 +12,7 @@ from ..core.manifest import Manifest, class_of, is_staff
 from ..core.takes import ScanId
 from ..core.timing import EVEN, Timeline
 from ..scoring.marking import Marker
-from ..scoring.matching import box_array, overlaps
+from ..scoring.matching import box_array, overlaps, staff_of
 from ..scoring.measures import Tally
 from ..scoring.scores import Scores, period_of, score
 from .decoding import MEMORIES, MIN_GAIN, SMOOTHINGS, THRESHOLD, THRESHOLDS, Decoding, choose, graphs_of, run_decoders
@@ -85,7 +85,7 @@ def _best_thresholds(pairs: _Pairs) -> Array:
 
 def _max_overlap(training: Graphs) -> float:
     """No less than that of any two people in the labels. Labels without people's boxes give no limit."""
-    people = (box_array(graph, list(filter(is_staff, graph.entities))) for graph in training.values())
+    people = (box_array(graph, staff_of(graph)) for graph in training.values())
     boxed = [boxes[~np.isnan(boxes[:, 0])] for boxes in people]
     seen = [float(np.triu(overlaps(boxes, boxes), 1).max()) for boxes in boxed if len(boxes) > 1]
     return max(LEAST_MAX_OVERLAP, math.ceil(100 * max(seen)) / 100) if seen else 1.0

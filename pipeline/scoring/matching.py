@@ -33,18 +33,18 @@ def box_array(graph: SceneGraph, names: list[str]) -> Array:
     return np.array([graph.entities[name] or [np.nan] * 4 for name in names], float).reshape(-1, 4)
 
 
-def _staff(graph: SceneGraph) -> list[str]:
+def staff_of(graph: SceneGraph) -> list[str]:
     return sorted(filter(is_staff, graph.entities))
 
 
 def unboxed_staff(graph: SceneGraph) -> list[str]:
-    return [name for name in _staff(graph) if not graph.entities[name]]
+    return [name for name in staff_of(graph) if not graph.entities[name]]
 
 
 def by_boxes(predicted: SceneGraph, true: SceneGraph) -> Renaming:
     """The greatest total overlap. True people without a box are then matched by their relations."""
-    ours = _staff(predicted)
-    theirs = _staff(true)
+    ours = staff_of(predicted)
+    theirs = staff_of(true)
     affinity = overlaps(box_array(predicted, ours), box_array(true, theirs))
     affinity = affinity * (affinity >= MIN_OVERLAP)
     met = {ours[i]: theirs[j] for i, j in zip(*linear_sum_assignment(affinity, maximize=True)) if affinity[i, j] > 0}
@@ -53,7 +53,7 @@ def by_boxes(predicted: SceneGraph, true: SceneGraph) -> Renaming:
 
 def _by_relations(graph: SceneGraph) -> list[str]:
     """The staff in an order that their relations fix, so that ties do not hang on their numbers."""
-    described: dict[str, list[tuple[str, ...]]] = {name: [] for name in _staff(graph)}
+    described: dict[str, list[tuple[str, ...]]] = {name: [] for name in staff_of(graph)}
     for subject, predicate, target in graph.relations:
         described.get(subject, []).append(("does", predicate, "" if target in described else target))
         described.get(target, []).append(("gets", predicate, "" if subject in described else subject))
@@ -93,7 +93,7 @@ def _by_fit(predicted: SceneGraph, true: SceneGraph, wanted: list[str], matched:
 def by_best_fit(predicted: SceneGraph, true: SceneGraph, patient: str | None) -> Renaming:
     """The renumbering with the most right relations. Some methods call the patient human_N."""
     unnamed = [name for name in true.entities if name == patient and name not in predicted.entities]
-    return _by_fit(predicted, true, _staff(true) + unnamed, {})
+    return _by_fit(predicted, true, staff_of(true) + unnamed, {})
 
 
 def match(predicted: SceneGraph, true: SceneGraph, rule: Rule, patient: str | None) -> Renaming:
