@@ -80,6 +80,8 @@ class TrainSettings(Settings):
     max_gradient_norm: PositiveFloat = 0.1
     schedule: Literal["step", "cosine"] = "step"
     warmup_steps: NonNegativeInt = 100
+    average: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Not in the paper: keep a running mean of the weights, whose mean age is this share of the steps so far."""
     validate_every: PositiveInt = 1
     """In epochs."""
     augment: AugmentSettings = AugmentSettings()

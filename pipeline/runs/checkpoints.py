@@ -16,7 +16,7 @@ from ..core.migrations import version_1_optimiser_order
 from .tensor_files import read_tensors
 from .weights import Notes, Progress, Weights
 
-_OPTIMISER = "optimiser/"
+_OPTIMISER, _AVERAGE = "optimiser/", "average/"
 Moments = defaultdict[Tensor, dict[str, Tensor]]
 """An optimiser's state."""
 
@@ -39,16 +39,22 @@ def save_weights(model: nn.Module, path: Path, progress: Progress, notes: Notes)
     _save(model.state_dict(), path, progress, notes)
 
 
-def save_checkpoint(model: nn.Module, moments: Moments, path: Path, progress: Progress, notes: Notes) -> None:
+def save_checkpoint(
+    model: nn.Module, moments: Moments, means: Mapping[str, Tensor], path: Path, progress: Progress, notes: Notes
+) -> None:
     state = {
         f"{_OPTIMISER}{name}/{key}": value
         for name, parameter in model.named_parameters()
         for key, value in moments.get(parameter, {}).items()
     }
+    state |= {_AVERAGE + name: mean for name, mean in means.items()}
     _save(model.state_dict() | state, path, progress, notes)
 
 
-def load_optimiser(model: nn.Module, moments: Moments, path: Path, settings: TrainSettings) -> None:
+def load_training_state(
+    model: nn.Module, moments: Moments, means: Mapping[str, Tensor], path: Path, settings: TrainSettings
+) -> None:
+    """Fills `moments` and `means`."""
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     numbered = version_1_optimiser_order(trained, settings.backbone_rate, settings.detector_rate)
     for entry, tensor in read_tensors(path).items():
@@ -58,6 +64,8 @@ def load_optimiser(model: nn.Module, moments: Moments, path: Path, settings: Tra
             # Fused AdamW walks memory in order, so a moment must be laid out as its parameter is (channels last).
             place = torch.empty_like(parameter) if tensor.ndim else parameter.new_empty(())
             moments[parameter][key] = place.copy_(tensor)
+        elif entry.startswith(_AVERAGE):
+            means[entry.removeprefix(_AVERAGE)].copy_(tensor)
 
 
 def network_tensors(source: Weights) -> dict[str, Tensor]:
@@ -65,7 +73,7 @@ def network_tensors(source: Weights) -> dict[str, Tensor]:
         tensors = load(source.content())
     except SafetensorError as error:
         raise InputError(f"{source.path}: cannot read the weights: {error}") from None
-    return {name: tensor for name, tensor in tensors.items() if not name.startswith(_OPTIMISER)}
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith((_OPTIMISER, _AVERAGE))}
 
 
 def unfit_tensors(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> list[str]:

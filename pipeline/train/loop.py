@@ -17,9 +17,10 @@ from ..core.compute.tuning import paths_to_try
 from ..core.errors import InputError
 from ..core.progress import progress_bar
 from ..core.resources import reuse_freed_memory
-from ..runs.checkpoints import load_optimiser, save_checkpoint, save_weights
+from ..runs.checkpoints import load_training_state, save_checkpoint, save_weights
 from ..runs.record import BEST, CHECKPOINT, LAST, RunRecord
 from ..runs.weights import Notes, Progress
+from .average import WeightAverage
 from .batches import Batch, TrainingBatches
 from .metrics import Metrics
 from .optimiser import build_optimiser, rate_at, set_rate
@@ -66,8 +67,9 @@ class Trainer:
         self.model = objective.to(self.hardware.device).model
         self.step = Step(objective)
         self.optimiser = build_optimiser(self.model, self.config.train, record.random_parts)
+        self.average = WeightAverage(self.model, self.config.train.average)
         if progress.step:
-            load_optimiser(self.model, self.optimiser.state, run / CHECKPOINT, self.config.train)
+            load_training_state(self.model, self.optimiser.state, self.average.means, run / CHECKPOINT, self.config.train)
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
         self.stop = StopRequest()
         self.last_step = len(batches)
@@ -110,6 +112,7 @@ class Trainer:
         set_rate(self.optimiser, rate_at(train, step, len(self.batches)))
         self.optimiser.step()
         self.progress.step += 1
+        self.average.add(self.progress.step)
         outcome = _Outcome(sum_over_processes(losses), norm, sum_over_processes(norm.new_full((), self.stop.is_made)))
         return _Queued(self.progress.step, Download(outcome))
 
@@ -145,7 +148,7 @@ class Trainer:
         """A request to stop cuts it short. It then stays due, and comes first when the run resumes."""
         self.finish_queued()
         self.progress.validation_is_due = True
-        with self.metrics.paused():
+        with self.metrics.paused(), self.average.in_model():
             # If the recordings of the step leave too little memory for it, they are given up.
             predictions = self.step.tuned.run(lambda _: self.validation.predict(), torch.OutOfMemoryError)
             scores = self.validation.score(predictions)
@@ -168,8 +171,10 @@ class Trainer:
         self.finish_queued()
         if self.accelerator.is_main_process:
             with self.metrics.paused():
-                save_weights(self.model, self.run / LAST, self.progress, self.notes)
-                save_checkpoint(self.model, self.optimiser.state, self.run / CHECKPOINT, self.progress, self.notes)
+                with self.average.in_model():
+                    save_weights(self.model, self.run / LAST, self.progress, self.notes)
+                moments, means = self.optimiser.state, self.average.means
+                save_checkpoint(self.model, moments, means, self.run / CHECKPOINT, self.progress, self.notes)
 
     def take_steps(self, updates: Loader[list[Batch]]) -> None:
         progress = self.progress
