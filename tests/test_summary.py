@@ -119,6 +119,9 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     assert Path("raw/actions.csv").read_text() == Path("file/actions.csv").read_text()
     assert "Not held out" in Path("raw/summary_1.html").read_text()
     assert "learnt from takes 1." in cli("summary", "--run", run, "--split", "val", "--out", "own")
+    again = "summary", "--run", "model", "--out", "raw"
+    assert "is older" not in cli(*again, "--predictions", "raw/predictions/predictions.json")
+    assert "is older" in cli(*again, "--cache", cache) and Path("raw/predictions/predictions.json").exists()
 
 
 def test_phases_that_overlap_are_refused(own_data):
