@@ -36,6 +36,7 @@ PLUS = [
     "model.detector.sees_heights=true",
     "train.augment.lose_cloud=0.05",
     "train.optimiser=muon",
+    "train.average=0.25",
     "train.augment.shift=0.1",
     "train.augment.shift_m=0.3",
 ]

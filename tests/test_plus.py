@@ -1,5 +1,6 @@
 """Spots, and the presets that have them."""
 
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import Mock, patch
 
@@ -17,11 +18,14 @@ from tritemp.model.network import TriTempOR
 from tritemp.model.settings import ModelSettings
 from tritemp.model.spots import ViewSpots, changes, motion
 from tritemp.model.tensors import Shape
+from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.core.config import differences, override
 from tritemp.pipeline.core.errors import Problems
 from tritemp.pipeline.predict.dense import read_dense
 from tritemp.pipeline.runs.anatomy import Anatomy
 from tritemp.pipeline.runs.record import read_run
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.studies.variants import read_variants
 from tritemp.pipeline.train import inheritance
 
 
@@ -189,6 +193,23 @@ def test_a_study_says_under_its_table_which_rows_are_one_model(cache):
     settings = sets(*PLUS, "train.epochs=1", "train.batch=20")
     output = cli("ablate", "kernels", "--cache", cache, "--seeds", 1, "--out", "out", *settings)
     assert output.count("is the same model as 'full'.") == 5
+
+
+def test_the_plus_study_goes_from_the_demo_to_the_papers_modules_by_one_addition_a_row(cache):
+    demo, paper = load_config("demo"), load_config("demo-paper")
+    variants = read_variants("plus", Cache(cache), demo.model)
+    rows = {name: override(demo, changes.settings) for name, changes in variants.items()}
+    assert rows["plus"] == demo and rows["paper's modules"].train == paper.train
+    steps = [differences(*pair) for pair in pairwise(list(rows.values())[:8])]
+    assert list(map(len, steps)) == [1, 1, 1, 1, 1, 2, 1]  # There is a shift of the views, and one of the cloud.
+    assert differences(rows["paper's modules"].model, paper.model) == ["spots.width: 32 -> 64"]
+
+
+@pytest.mark.parametrize("like", ['"Full"', '"later"', '"short"', '["full"]'])
+def test_a_variant_can_only_be_like_one_above_it(cache, like):
+    Path("study.toml").write_text(f"full = {{}}\nshort = {{ like = {like}, model.window = 2 }}\nlater = {{}}")
+    message = refusal("ablate", "study.toml", "--cache", cache)
+    assert "'short' is like" in message and "full" in message.partition("above it.")[2]
 
 
 def test_a_study_says_when_an_addition_has_nothing_to_work_on(cache):

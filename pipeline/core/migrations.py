@@ -8,6 +8,13 @@ from .manifest import Manifest
 from .provenance import History, SeenTake
 
 VERSION_1_DEFAULTS: dict[str, Any] = {"train.max_layer_rate": 0.0, "train.rare_share": 0.0, "train.warmup_steps": 0}
+_VERSION_1_FAST: dict[str, Any] = {
+    "train.batch": 16,
+    "train.clip": 4,
+    "train.learning_rate": 1e-4,
+    "train.warmup_steps": 200,
+    "train.augment.short_sides": [480, 544, 608, 672],
+}
 VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         "train.rare_share": 0.2,
@@ -20,19 +27,13 @@ VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
         "model.detector.sees_rivals": False,
         "model.detector.sees_heights": False,
         "train.optimiser": "adamw",
+        "train.average": 0.0,
         "train.augment.shift": 0.0,
         "train.augment.shift_m": 0.0,
         "train.augment.lose_cloud": 0.0,
     },
-    "frozen": {
-        "train.batch": 16,
-        "train.clip": 4,
-        "train.learning_rate": 1e-4,
-        "train.detector_rate": 0.1,
-        "train.schedule": "step",
-        "train.warmup_steps": 200,
-        "train.augment.short_sides": [480, 544, 608, 672],
-    },
+    "fast": _VERSION_1_FAST,
+    "frozen": _VERSION_1_FAST | {"train.detector_rate": 0.1, "train.schedule": "step"},
 }
 """The values that have changed since. With them, the command that started a run still resumes it."""
 

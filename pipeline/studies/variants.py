@@ -42,11 +42,19 @@ def _input_variants(settings: ModelSettings) -> Variants:
 
 
 def _read_file(path: Path) -> Variants:
-    variants = read_toml(path, "study")
-    if not variants or not all(isinstance(changes, dict) for changes in variants.values()):
+    """A variant that is `like` an earlier one makes that one's changes, and then its own."""
+    tables = read_toml(path, "study")
+    if not tables or not all(isinstance(changes, dict) for changes in tables.values()):
         raise InputError(
             f'{path}: write each variant as a table of settings, such as "short" = {{ model.window = 2 }}.'
         )
+    variants: Variants = {}
+    for name, changes in tables.items():
+        like = changes.pop("like", None)
+        if like is not None and not (isinstance(like, str) and like in variants):
+            hint = suggestion(str(like), variants) if variants else "It is the first."
+            raise InputError(f"{path}: {name!r} is like {like!r}, which is no variant above it. {hint}")
+        variants[name] = variants.get(like, {}) | dict(leaves(changes))
     return variants
 
 

@@ -69,7 +69,9 @@ class Trainer:
         self.optimiser = build_optimiser(self.model, self.config.train, record.random_parts)
         self.average = WeightAverage(self.model, self.config.train.average)
         if progress.step:
-            load_training_state(self.model, self.optimiser.state, self.average.means, run / CHECKPOINT, self.config.train)
+            load_training_state(
+                self.model, self.optimiser.state, self.average.means, run / CHECKPOINT, self.config.train
+            )
         self.metrics = Metrics(run, accelerator, progress.step, self.config.train.batch)
         self.stop = StopRequest()
         self.last_step = len(batches)
