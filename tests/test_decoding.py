@@ -66,6 +66,13 @@ def test_a_person_who_is_found_twice_is_kept_once_unless_the_labels_show_people_
     assert len({Decoding(**{name: 0.75}).hash() for name in ("memory", "max_overlap")} | {Decoding().hash()}) == 3
 
 
+def test_a_double_that_is_removed_removes_nobody():
+    boxes = [(left, 0.0, left + 0.25, 0.5) for left in (0.0, 0.0625, 0.125)]
+    scan = DenseScan(np.array([0] * 6 + [0.9, 0.8, 0.7]), np.array([RIGHT] * 6 + boxes), np.zeros((9, 9, 14)))
+    graph = decode({ScanId(4, 0): scan}, Decoding(max_overlap=0.5), MANIFEST)[ScanId(4, 0)]
+    assert sorted(graph.entities.values()) == boxes[::2]
+
+
 def test_memory_holds_through_doubt_and_gives_way_to_clear_evidence_at_once():
     sawing = [0.45, 0.9, *[0.42] * 5, 0.05, 0.55, 0.9]
     dense = {ScanId(4, scan): dense_scan(6 + scan % 2, Sawing=score) for scan, score in enumerate(sawing)}

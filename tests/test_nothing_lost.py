@@ -48,6 +48,10 @@ def test_export_keeps_another_model_and_an_edited_card(cache):
     Path("model/decoding.json").unlink()
     cli("export", "--run", "a", "--out", "model")
     assert Path("model/best.safetensors").read_bytes() == Path("a/last.safetensors").read_bytes()
+    assert "by hand" not in card.read_text()
+    Path("b/decoding.json").write_text('{"smoothing": 0.1}')
+    cli("export", "--run", "b", "--out", "edited")
+    assert "set by hand" in Path("edited/README.md").read_text()
 
 
 def test_simulating_again_keeps_what_was_edited_and_restores_what_was_deleted():

@@ -134,6 +134,28 @@ def test_a_finished_run_is_left_as_it_is_and_a_changed_config_is_refused(cache, 
     assert before == {path: path.stat().st_mtime_ns for path in unbroken.glob("[!.]*")}
 
 
+def test_a_run_without_its_checkpoint_never_starts_again(cache, unbroken, tmp_path):
+    cli(*train(cache, "early", "--max-steps", 1))
+    shutil.copytree(unbroken, "whole")
+    for run in "early", "whole":
+        (tmp_path / run / "checkpoint.safetensors").unlink()
+    assert "no checkpoint.safetensors to resume" in refusal("train", "--run", "early")
+    assert cli("train", "--run", "whole").split("step")[1] == cli("train", "--run", unbroken).split("step")[-1]
+    assert_same_run(tmp_path / "whole", unbroken)
+    (tmp_path / "whole/last.safetensors").unlink()
+    assert "--init-from" in refusal("train", "--run", "whole")
+
+
+def test_a_run_that_dies_after_its_first_validation_resumes(cache, tmp_path, monkeypatch):
+    words = sets("train.epochs=2", "train.batch=10", "machine.log_every=1", "train.average=0.25")
+    cli(*train(cache, "whole", *words))
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(Trainer, "save", lambda _: 1 / 0)
+        cli(*train(cache, "run", *words))
+    assert "finished" in cli("train", "--run", "run")
+    assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
 def test_a_run_does_not_resume_on_other_data(own_data, own_cache):
     cli(*train(own_cache, "run", "--max-steps", 1))
     edit_json(own_data / "labels/relationships_train.json", lambda file: file["scans"][9]["relationships"].pop())

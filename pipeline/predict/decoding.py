@@ -1,7 +1,7 @@
 """From scores to scene graphs."""
 
 from collections.abc import Iterator, Mapping
-from itertools import compress, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -164,8 +164,12 @@ class Decoder:
         """The queries that hold something. Of two that hold the same person, the surer one stays."""
         found = np.flatnonzero(scan.presence > MIN_PRESENCE).tolist()
         people = sorted((query for query in found if query >= len(self.entities)), key=lambda q: -scan.presence[q])
-        is_double = np.tril(overlaps(scan.boxes[people], scan.boxes[people]) > self.max_overlap, -1).any(axis=1)
-        return sorted(set(found) - set(compress(people, is_double)))
+        is_same = overlaps(scan.boxes, scan.boxes) > self.max_overlap
+        kept: list[int] = []
+        for query in people:
+            if not is_same[query, kept].any():
+                kept.append(query)
+        return [query for query in found if query in kept or query not in people]
 
     def _predecessors(self, found: list[int], boxes: Array) -> dict[int, int]:
         """For each query, the one that held the same entity a scan ago. People are followed by their boxes."""

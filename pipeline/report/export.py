@@ -71,7 +71,14 @@ def export_model(model: SavedModel, cache: Cache, out: Path) -> None:
     learnt = read_learnt(model.folder / LEARNT) if (model.folder / LEARNT).exists() else learn(teaching_takes(cache))
     text_models = {record.text_model, *(ancestor.text_model for ancestor in record.history.ancestors)} - {None}
     llava_med = Path(LLAVA_MED).name
-    card = render("card.md.jinja", record=record, evaluations=evaluations, text_models=text_models, llava_med=llava_med)
+    card = render(
+        "card.md.jinja",
+        record=record,
+        decoding=decoding,
+        evaluations=evaluations,
+        text_models=text_models,
+        llava_med=llava_med,
+    )
     with publishing(out, "model", [BEST, DECODING, LEARNT, CARD, RECORD], precious=[CARD]) as draft:
         (draft / BEST).write_bytes(model.weights.content())
         write_json(draft / DECODING, decoding.model_dump(), indent=None)

@@ -150,6 +150,7 @@ class Trainer:
         """A request to stop cuts it short. It then stays due, and comes first when the run resumes."""
         self.finish_queued()
         self.progress.validation_is_due = True
+        self._ensure_checkpoint()
         with self.metrics.paused(), self.average.in_model():
             # If the recordings of the step leave too little memory for it, they are given up.
             predictions = self.step.tuned.run(lambda _: self.validation.predict(), torch.OutOfMemoryError)
@@ -168,15 +169,25 @@ class Trainer:
             if self.accelerator.is_main_process:
                 save_weights(self.model, self.run / BEST, self.progress, self.notes)
 
+    def _save_checkpoint(self) -> None:
+        moments, means = self.optimiser.state, self.average.means
+        save_checkpoint(self.model, moments, means, self.run / CHECKPOINT, self.progress, self.notes)
+
+    def _ensure_checkpoint(self) -> None:
+        """One comes before any other weights. So a run that lacks it was not just killed early, and never restarts."""
+        if self.accelerator.is_main_process and not (self.run / CHECKPOINT).exists():
+            with self.metrics.paused():
+                self._save_checkpoint()
+
     def save(self) -> None:
         """The checkpoint goes last: a kill before it repeats the steps, which write the other files again."""
         self.finish_queued()
+        self._ensure_checkpoint()
         if self.accelerator.is_main_process:
             with self.metrics.paused():
                 with self.average.in_model():
                     save_weights(self.model, self.run / LAST, self.progress, self.notes)
-                moments, means = self.optimiser.state, self.average.means
-                save_checkpoint(self.model, moments, means, self.run / CHECKPOINT, self.progress, self.notes)
+                self._save_checkpoint()
 
     def take_steps(self, updates: Loader[list[Batch]]) -> None:
         progress = self.progress

@@ -85,9 +85,9 @@ def _check_resume(plan: RunPlan, before: RunRecord) -> None:
     if changed := changed_settings(before, plan.config) + changed_parts(before, plan.parts):
         raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
     require_same_inputs(run, before, plan.cache, advice)
-    has_only_weights = (run / LAST).exists() and not (run / CHECKPOINT).exists()
-    if has_only_weights and Weights(run / LAST).progress.step == before.total_steps:
-        raise InputError(f"{run} is finished, and is never overwritten. Name a new --run.")
+    is_finished = (run / LAST).exists() and Weights(run / LAST).progress.step == before.total_steps
+    if not is_finished and not (run / CHECKPOINT).exists():
+        raise InputError(f"{run} has weights, but no {CHECKPOINT} to resume from. {advice}")
 
 
 def plan_run(

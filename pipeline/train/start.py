@@ -18,7 +18,7 @@ from ..core.progress import tell
 from ..core.writing import lock_folder
 from ..prepare.features import store_features
 from ..runs.encoding import features_of
-from ..runs.record import CHECKPOINT, write_run
+from ..runs.record import CHECKPOINT, LAST, write_run
 from ..runs.weights import Progress, Weights
 from .batches import TrainingBatches
 from .loop import Trainer
@@ -36,6 +36,10 @@ class Trained(NamedTuple):
     best_f1: float | None
     """On validation, with plain decoding."""
     interrupted: bool
+
+    @classmethod
+    def at(cls, run: Path, progress: Progress, total_steps: int, interrupted: bool = False) -> "Trained":
+        return cls(run, progress.step, total_steps, progress.best_f1 if progress.best_f1 >= 0 else None, interrupted)
 
 
 def _progress(run: Path) -> Progress:
@@ -89,6 +93,8 @@ def _calibrate_spots(objective: Objective, reader: ScanReader) -> None:
 def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
     """Trains until the schedule ends, or the run has taken `max_steps` in all."""
     run, config = plan.folder, plan.config
+    if plan.resumed and not (run / CHECKPOINT).exists():  # Only a finished run gets this far without one.
+        return Trained.at(run, Weights(run / LAST).progress, plan.resumed.total_steps)
     hardware = Hardware.find(config.machine.precision)
     accelerator = _accelerator(run, config, hardware)
     progress = _progress(run)
@@ -113,4 +119,4 @@ def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
             accelerator.init_trackers("tritemp", {key: str(value) for key, value in leaves(config.model_dump())})
             interrupted = Trainer(run, record, objective, batches, progress, accelerator).fit(last_step)
         accelerator.end_training()
-    return Trained(run, progress.step, len(batches), progress.best_f1 if progress.best_f1 >= 0 else None, interrupted)
+    return Trained.at(run, progress, len(batches), interrupted)
