@@ -54,7 +54,7 @@ def _read_file(path: Path) -> Variants:
         if like is not None and not (isinstance(like, str) and like in variants):
             hint = suggestion(str(like), variants) if variants else "It is the first."
             raise InputError(f"{path}: {name!r} is like {like!r}, which is no variant above it. {hint}")
-        variants[name] = variants.get(like, {}) | dict(leaves(changes))
+        variants[name] = ({} if like is None else variants[like]) | dict(leaves(changes))
     return variants
 
 
