@@ -57,6 +57,7 @@ def test_the_loss_falls_and_the_run_records_what_made_it(run):
 def test_stopping_at_max_steps_and_resuming_changes_nothing(cache, unbroken, tmp_path):
     assert "step 3 of 10, stopped" in cli(*train(cache, "run", *RECIPE, "--max-steps", 3))
     cli("train", "--run", "run", "--max-steps", 7, *sets("machine.loader_workers=1"))
+    (tmp_path / "run/last.safetensors").write_bytes(b"")  # The checkpoint is all that it needs.
     assert "finished" in cli("train", "--run", "run")
     assert_same_run(tmp_path / "run", unbroken)
 

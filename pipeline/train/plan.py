@@ -85,8 +85,10 @@ def _check_resume(plan: RunPlan, before: RunRecord) -> None:
     if changed := changed_settings(before, plan.config) + changed_parts(before, plan.parts):
         raise InputError("\n".join([f"{run} was started with other settings:", *(f"  {c}" for c in changed), advice]))
     require_same_inputs(run, before, plan.cache, advice)
+    if (run / CHECKPOINT).exists():
+        return
     is_finished = (run / LAST).exists() and Weights(run / LAST).progress.step == before.total_steps
-    if not is_finished and not (run / CHECKPOINT).exists():
+    if not is_finished:
         raise InputError(f"{run} has weights, but no {CHECKPOINT} to resume from. {advice}")
 
 
