@@ -190,6 +190,7 @@ def test_init_from_starts_a_new_schedule_from_old_weights(cache, run, tmp_path):
         ("model.text=another/model", "embed-text"),
         ("model.detector.staff_queries=1", "Raise model.detector.staff_queries"),
         ("train.accumulate=3", "multiple"),
+        ("train.augment.lose_cloud=true", "needs a number"),
         ("machine.tracker=abacus", "not installed"),
     ],
 )

@@ -139,10 +139,14 @@ def override(config: Config, changes: Mapping[str, Any], origin: str = "--set") 
             section = section[part]
         section[name] = value
     try:
-        return Config.model_validate(tree)
+        changed = Config.model_validate(tree)
     except ValidationError as error:
         fault = error.errors()[0]
         given = "" if isinstance(fault["input"], dict) else f" = {fault['input']!r}"
         where = ".".join(map(str, fault["loc"]))
         setting = next((key for key in known if f"{where}.".startswith(f"{key}.")), where)
         raise InputError(f"{origin}: {setting}{given}: {fault['msg']}.") from None
+    for key, value in leaves(changed.model_dump()):
+        if changes.get(key) is True and value is not True:  # It would count as 1: every clip, or a whole metre.
+            raise InputError(f"{origin}: {key} = true: it needs a number. It is {known[key]} now.")
+    return changed

@@ -41,7 +41,7 @@ class Decoding(BaseModel, extra="forbid"):
     """The weight of the past in a running mean of each pair's scores."""
     memory: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """How firmly a pair holds to its last answer: see `memory.py`."""
-    max_overlap: Annotated[float, Field(gt=0, le=1)] = 1.0
+    max_overlap: Annotated[float, Field(gt=0, le=1, strict=True)] = 1.0
     """Two people whose boxes have a higher IoU are one, who was found twice."""
     gains: dict[str, float] = {}
     """What each of these added to the validation score when it was tried."""

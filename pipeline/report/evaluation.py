@@ -24,6 +24,8 @@ from ..scoring.matching import Rule, can_match_boxes
 from ..scoring.mistakes import Mistake, mistakes, predicted_names
 from ..scoring.scores import EMPTY, Scores, most_frequent, score
 
+SIMULATED = "Simulated data: these takes, or those that the model learnt from. This is no result on a real dataset."
+
 
 def exposure(origin: Origin | None, takes: Sequence[Take]) -> list[str]:
     """Why these takes are not held out. Empty if they are, or if the model is not one of ours."""
@@ -123,14 +125,17 @@ class Evaluation:
     def exposure(self) -> list[str]:
         return exposure(self.origin, self.takes)
 
+    def about_decoding(self) -> list[str]:
+        is_by_hand = bool(self.decoding and self.decoding.is_by_hand)
+        return ["The decoding was set by hand. If these takes guided that, they are not held out."] * is_by_hand
+
     def cautions(self) -> list[str]:
         """Reasons not to take the figures at face value."""
-        notes = ["Simulated data. These are not results on real recordings."] * self.simulated + self.exposure()
+        notes = [SIMULATED] * self.simulated + self.exposure()
         notes += self.origin.about_missing() if self.origin else []
         if self.origin and self.origin.stopped_at:
             notes.append("Unfinished: the run has taken {:,} of its {:,} steps.".format(*self.origin.stopped_at))
-        if self.decoding and self.decoding.is_by_hand:
-            notes.append("The decoding was set by hand. If these takes guided that, they are not held out.")
+        notes += self.about_decoding()
         if self.model and (edited := self.model.edited_classes()):
             notes.append(f"The code of {short_list(edited)} has changed since the model was trained.")
         if absent := self.table.predicate[self.table.support == 0].tolist():

@@ -74,7 +74,6 @@ def export_model(model: SavedModel, cache: Cache, out: Path) -> None:
     card = render(
         "card.md.jinja",
         record=record,
-        decoding=decoding,
         evaluations=evaluations,
         text_models=text_models,
         llava_med=llava_med,

@@ -29,7 +29,7 @@ from ..scoring.scores import checked_rule
 from ..sources.layouts.four_d_or.phases import annotations_of
 from ..sources.truth import open_labels
 from .evaluate import require_prediction_file
-from .evaluation import exposure
+from .evaluation import SIMULATED, exposure
 
 Teacher = Learnt | list[TakeGraphs]
 """What an exported model has learnt, or labelled takes to learn from."""
@@ -74,7 +74,7 @@ class Summary:
     def cautions(self, story: Story) -> Iterator[str]:
         take = story.take.take
         if self.manifest.simulated or (self.origin and self.origin.simulated):
-            yield "Simulated data. These are not results on real recordings."
+            yield SIMULATED
         yield from exposure(self.origin, [take])
         yield from self.origin.about_missing() if self.origin else ()
         if take in story.learnt.takes and (self.origin is None or exposure(self.origin, [take])):
