@@ -368,7 +368,7 @@ def ablate(
 def summary(
     run: Annotated[Path | None, Option(help="A run or an exported model. [default: runs/<the cache's config>]")] = None,
     split: SplitName = None,
-    data: Annotated[Path | None, Option(help="Raw recordings to read in place of a split.")] = None,
+    data: Annotated[Path | None, Option(help="Raw recordings: in place of a split, or those of a file.")] = None,
     predictions: Annotated[Path | None, Option(help="Any method's official-format file, in place of a split.")] = None,
     labels: Annotated[
         Path | None, Option(help="For that file: labels to score against, and other takes' to learn from.")

@@ -210,27 +210,29 @@ def summary(
 ) -> Summarised:
     """Writes roles, phases, actions and a page for each take. Returns the tables."""
     from .cache.reader import Cache
+    from .predict.opening import open_to_look_at
     from .predict.outputs import OFFICIAL
     from .report import summarise
     from .report.summary_files import write_summary
     from .runs.saved import open_cache, open_model
 
-    if sum(map(bool, (split, data, predictions))) > 1 or (labels and not predictions) or (data and cache):
+    if (split and (data or predictions)) or (labels and not predictions) or (data and cache):
         raise InputError(
-            "Give one of --split, --data and --predictions. --labels goes with the last, and --data needs no --cache."
+            "--split goes without --data and --predictions, --labels with --predictions, and --data without --cache."
         )
     model = open_model(Path(run), overrides, parts) if run else None
     written = Path(out) / "predictions"
     if predictions:
         truth = Cache(Path(cache)) if cache else None
-        found = summarise.of_file(Path(predictions), _path(labels), truth, model, _path(manifest), match)
+        recordings = open_to_look_at(model, Path(data), _path(manifest), allow_missing) if data else None
+        found = summarise.of_file(Path(predictions), _path(labels), truth, model, _path(manifest), match, recordings)
     elif model is None:
         raise InputError("A summary needs a run, an exported model or a prediction file.")
     elif data:
         found = summarise.of_recordings(model, Path(data), _path(manifest), trust_geometry, written, allow_missing)
     else:
         found = summarise.of_split(model, open_cache(model, _path(cache)), _split(split), match)
-    is_source = data or (predictions and Path(predictions).parent.resolve() == written.resolve())
+    is_source = Path(predictions).parent.resolve() == written.resolve() if predictions else data
     if (written / OFFICIAL).exists() and not is_source:
         found.warnings.append("The folder predictions/ beside this summary is older, and is not what it describes.")
     return write_summary(found, Path(out))

@@ -5,15 +5,22 @@ import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import f1_score
 from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal
 
 import tritemp
+from tritemp.pipeline.answers.looks import looks_of
+from tritemp.pipeline.answers.roles import learn_roles
+from tritemp.pipeline.answers.takes import by_take
 from tritemp.pipeline.answers.tracking import follow, without_doubles
-from tritemp.pipeline.core.graphs import Relation, SceneGraph
+from tritemp.pipeline.core.graphs import Annotations, Relation, SceneGraph
 from tritemp.pipeline.core.manifest import load_manifest
+from tritemp.pipeline.core.takes import ScanId
+from tritemp.pipeline.core.timing import Timeline
 from tritemp.pipeline.sources.layouts.four_d_or.labels import require_labels
 
 STAFF = ["head_surgeon", "assistant_surgeon", "circulating_nurse", "anaesthetist"]
@@ -107,13 +114,34 @@ def test_people_are_followed_through_a_loss_and_a_double_is_left_out():
     }
 
 
+@pytest.mark.parametrize("nurse_is_in_front", [False, True])
+def test_people_who_do_the_same_are_told_apart_by_their_colours_also_one_behind_the_other(nurse_is_in_front):
+    clothes = {"nurse": (40, 90, 150), "surgeon": (40, 130, 90)}
+    apart = [(0.1, 0.1, 0.3, 0.6), (0.7, 0.1, 0.9, 0.6)]
+    together = [(0.4, 0.3, 0.6, 0.9), (0.45, 0.35, 0.65, 0.95)][:: -1 if nurse_is_in_front else 1]
+    graphs, photos = {}, {}
+    for at in range(26):
+        boxes, actions = (apart, ["Holding", "Sawing"]) if at < 20 else (together, ["Touching"] * 2)
+        relations = tuple(Relation(f"human_{who}", action, "Patient") for who, action in enumerate(actions))
+        graphs[ScanId(1, at)] = SceneGraph({"Patient": None, "human_0": boxes[0], "human_1": boxes[1]}, relations)
+        photo = Image.new("RGB", (200, 200), "grey")
+        for box, colour in sorted(zip(boxes, clothes.values()), key=lambda own: own[0][3]):
+            photo.paste(colour, [round(200 * side) for side in box])
+        photos[ScanId(1, at)] = np.asarray(photo)
+    roles = {"human_0": "nurse", "human_1": "surgeon"}
+    (take,) = by_take(graphs, Timeline(1.0), Annotations(dict.fromkeys(graphs, roles)))
+    casts = learn_roles([take]).assign(take, looks_of(take, lambda scans: map(photos.get, scans)))
+    assert {(name, person.role) for cast in casts for name, person in cast.items()} == {*roles.items()}
+
+
 def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data):
     cli("export", "--run", run, "--out", "model")
     said = cli("summary", "--run", "model", "--cache", cache, "--split", "test", "--out", "cached")
     assert "learnt from takes 1, 4." in said and "clock_f1" in said and "Simulated" in said
     shutil.rmtree(own_data / "labels")
     cli("summary", "--run", "model", "--data", own_data, "--out", "raw")
-    cli("summary", "--run", "model", "--predictions", "raw/predictions/predictions.json", "--out", "file")
+    of_file = "summary", "--run", "model", "--predictions", "raw/predictions/predictions.json", "--out", "file"
+    assert "Without photos" in cli(*of_file) and "Without photos" not in said + cli(*of_file, "--data", own_data)
     cli("summary", "--run", run, "--out", "own")
     assert len({Path(f"{name}/phase_to_frames_2.json").read_text() for name in ("cached", "raw", "file", "own")}) == 1
     assert Path("raw/actions.csv").read_text() == Path("file/actions.csv").read_text()

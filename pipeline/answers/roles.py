@@ -1,7 +1,7 @@
 """Gives numbered people their roles. What each role does is learnt from labels, and judged over a person's track."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 
 from ..core.arrays import Array
 from ..core.manifest import STAFF, class_of
+from .looks import Looks, likeness
 from .takes import TakeGraphs, indicators, window_means
 from .tracking import Tracks, follow, overlap, traits_of
 
@@ -124,19 +125,33 @@ class RoleModel(BaseModel):
         chosen = dict(zip(*linear_sum_assignment(scores[:, columns], maximize=True)))
         return [self.roles[columns[chosen[person]]] if person in chosen else NO_ROLE for person in range(people)]
 
-    def assign(self, take: TakeGraphs) -> list[Cast]:
-        tracks = _tracks(take, follow(take.graphs, take.starts_s))
-        weights = np.array(self.weights).T
+    def _casts(self, take: TakeGraphs, tracks: Mapping[int, _Track], evidence: Mapping[int, Array]) -> list[Cast]:
         seen: list[dict[tuple[str, int], Array]] = [{} for _ in take.scans]
         for number, track in tracks.items():
-            evidence = log_softmax(_features(track, take, self.traits) @ weights + self.biases, axis=1)
-            smoothed = _best_through(evidence, _switch_costs(track, take))
+            smoothed = _best_through(evidence[number], _switch_costs(track, take))
             for place, name, scores in zip(track.places, track.names, smoothed):
                 seen[place][name, number] = scores
         casts: list[Cast] = []
         for people in seen:
             roles = self._choose(np.array(list(people.values()))) if people else []
             casts.append({name: Person(track, role) for (name, track), role in zip(people, roles)})
+        return casts
+
+    def assign(self, take: TakeGraphs, looks: Looks) -> list[Cast]:
+        """What people do shows how each role looks in this take. Their looks then decide where that does not."""
+        tracks = _tracks(take, follow(take.graphs, take.starts_s))
+        weights = np.array(self.weights).T
+        evidence = {
+            number: log_softmax(_features(track, take, self.traits) @ weights + self.biases, axis=1)
+            for number, track in tracks.items()
+        }
+        casts = self._casts(take, tracks, evidence)
+        if looks:
+            like = likeness(looks, [casts[place][name].role for place, name in looks], self.roles)
+            for number, track in tracks.items():
+                for row, sighting in zip(evidence[number], zip(track.places, track.names)):
+                    row += like.get(sighting, 0)
+            casts = self._casts(take, tracks, evidence)
         for track in tracks.values():
             _bridge_losses(track, casts)
         return casts

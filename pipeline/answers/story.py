@@ -11,6 +11,7 @@ from ..core.takes import ScanId
 from ..core.timing import Timeline
 from .actions import Action, actions_of
 from .learnt import Learnt
+from .looks import Photos, looks_of
 from .roles import NO_ROLE, Cast, Person
 from .takes import TakeGraphs
 from .tracking import follow, without_doubles
@@ -63,13 +64,15 @@ class Story:
         return [own._replace(last=later.first - 1, end_s=later.start_s) for own, later in pairwise(spans)] + spans[-1:]
 
     @classmethod
-    def of(cls, take: TakeGraphs, learnt: Learnt, manifest: Manifest, timeline: Timeline) -> "Story":
-        if any(box for graph in take.graphs for box in graph.entities.values()):
+    def of(
+        cls, take: TakeGraphs, learnt: Learnt, manifest: Manifest, timeline: Timeline, photos: Photos | None
+    ) -> "Story":
+        if take.has_boxes():
             take = replace(take, graphs=without_doubles(take.graphs, take.starts_s))
         if learnt.roles and manifest.patient and not take.names(manifest.patient):
             take = learnt.roles.with_name(take, manifest.patient)
         if learnt.roles:
-            casts = learnt.roles.assign(take)
+            casts = learnt.roles.assign(take, looks_of(take, photos) if photos else {})
         else:
             tracks = follow(take.graphs, take.starts_s)
             casts = [{name: Person(track, NO_ROLE) for name, track in own.items()} for own in tracks]

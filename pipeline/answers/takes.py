@@ -27,6 +27,9 @@ class TakeGraphs:
     def names(self, entity: str) -> bool:
         return any(entity in graph.entities for graph in self.graphs)
 
+    def has_boxes(self) -> bool:
+        return any(box for graph in self.graphs for box in graph.entities.values())
+
     def shares(self) -> Array:
         """How much of the take has passed at each scan."""
         return np.asarray(np.subtract(self.starts_s, self.starts_s[0]) / (self.ends_s[-1] - self.starts_s[0]))

@@ -1,7 +1,7 @@
 """Reads a cache, and refuses one that is incomplete, stale or damaged."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import starmap
+from itertools import batched, starmap
 from pathlib import Path
 from typing import Any
 
@@ -183,6 +183,13 @@ class Cache:
         """RGB [H, W, 3], without any bars."""
         frame = decode_jpeg(self.read(Stage(Kind.FRAMES, view), "jpeg", scan))
         return frame[self.placement(scan, view).region]
+
+    def small_frames(self, scans: Sequence[ScanId], view: int, at_least: tuple[int, int]) -> Iterator[Array]:
+        """As `frame`, for scans in ascending order, and far sooner where a small height and width will do."""
+        for some in batched(scans, self.index.prepare.block_scans):
+            for scan, jpeg in zip(some, self.read_many(Stage(Kind.FRAMES, view), "jpeg", some)):
+                frame = decode_jpeg(jpeg, at_least)
+                yield frame[self.placement(scan, view).scaled_to(frame.shape[:2]).region]
 
     def _block_targets(self, stage: Stage, name: str) -> dict[ScanId, GraphArrays]:
         block = self.block(stage, name)

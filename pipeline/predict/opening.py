@@ -1,4 +1,4 @@
-"""Opens recordings that a model is to read."""
+"""Opens recordings that a model is to read, or that predictions are about."""
 
 from pathlib import Path
 
@@ -22,4 +22,19 @@ def open_recordings(
     check_views(dataset, views, problems)
     problems.raise_errors()
     require_clouds(model.config, dataset.has_clouds, data)
+    return dataset, views
+
+
+def open_to_look_at(
+    model: SavedModel | None, data: Path, manifest: Path | None, allow_missing: bool
+) -> tuple[Dataset, list[int]]:
+    """Without a model, the views are those that the room's manifest names, if any."""
+    if model:
+        return open_recordings(model, data, manifest, allow_missing)
+    problems = Problems()
+    dataset = open_dataset(data, problems, manifest)
+    views = list(dataset.manifest.room.views)
+    if allow_missing:
+        dataset = with_stand_ins(dataset, views or sorted(next(dataset.scans()).photos), problems)
+    problems.raise_errors()
     return dataset, views

@@ -10,21 +10,19 @@ import numpy as np
 from ..cache.reader import Cache
 from ..cache.stages import Kind, for_views
 from ..core.arrays import Array
-from ..core.errors import InputError, Problems, short_list, warn
+from ..core.errors import InputError, short_list, warn
 from ..core.graphs import Graphs
 from ..core.manifest import Manifest, Trust
 from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
 from ..predict.decoding import decode, graphs_of
 from ..predict.decoding_file import update_decoding
-from ..predict.opening import open_recordings
+from ..predict.opening import open_to_look_at
 from ..predict.runner import Runner, read_stored, split_origin
 from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel
 from ..scoring.mistakes import predicted_names
 from ..scoring.scores import score
-from ..sources.dataset import open_dataset
-from ..sources.missing import with_stand_ins
 from ..transforms.frames import BAR_GREY
 from .drawing import PANEL
 
@@ -129,15 +127,7 @@ def from_recordings(
     trust: Trust,
     allow_missing: bool = False,
 ) -> Footage:
-    if model:
-        dataset, views = open_recordings(model, data, manifest, allow_missing)
-    else:
-        problems = Problems()
-        dataset = open_dataset(data, problems, manifest)
-        views = list(dataset.manifest.room.views)
-        if allow_missing:
-            dataset = with_stand_ins(dataset, views or sorted(next(dataset.scans()).photos), problems)
-        problems.raise_errors()
+    dataset, views = open_to_look_at(model, data, manifest, allow_missing)
     take = excerpt.take_among(list(dataset.takes), dataset.manifest, data)
     listed = {scan.id: scan for scan in dataset.numbered()[take]}
     scans = excerpt.chosen(list(listed))

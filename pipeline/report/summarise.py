@@ -1,20 +1,23 @@
 """Gathers what `tritemp summary` needs: some takes' graphs and labels, and roles and phases learnt from others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..answers.grading import Grader
 from ..answers.learnt import LEARNT, Learnt, learn, learn_for, read_learnt, teaching_takes
+from ..answers.looks import THUMBNAIL, Photos
 from ..answers.story import Story
 from ..answers.takes import TakeGraphs, by_take
 from ..cache.annotations import has_annotations, read_annotations
 from ..cache.reader import Cache
-from ..core.errors import InputError, command, warn
+from ..cache.stages import Kind, Stage
+from ..core.arrays import Array
+from ..core.errors import InputError, command, short_list, warn
 from ..core.graphs import Annotations, Graphs
 from ..core.manifest import Manifest, Split, Trust, load_manifest
-from ..core.takes import Take
+from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
 from ..predict.decoding import graphs_of
 from ..predict.decoding_file import update_decoding
@@ -26,8 +29,10 @@ from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel, open_cache
 from ..scoring.matching import Rule
 from ..scoring.scores import checked_rule
+from ..sources.dataset import Dataset
 from ..sources.layouts.four_d_or.phases import annotations_of
 from ..sources.truth import open_labels
+from ..sources.video import keeping_videos_open
 from .evaluate import require_prediction_file
 from .evaluation import SIMULATED, exposure
 
@@ -46,6 +51,7 @@ class Summary:
     known: Annotations = field(default_factory=Annotations)
     rule: Rule | None = None
     warnings: list[str] = field(default_factory=list)
+    photos: Photos | None = None
 
     @cached_property
     def stories(self) -> list[Story]:
@@ -54,7 +60,7 @@ class Summary:
         learnt = (
             dict.fromkeys(names, self.teacher) if isinstance(self.teacher, Learnt) else learn_for(names, self.teacher)
         )
-        return [Story.of(take, learnt[take.take], self.manifest, self.timeline) for take in takes]
+        return [Story.of(take, learnt[take.take], self.manifest, self.timeline, self.photos) for take in takes]
 
     @cached_property
     def labelled(self) -> dict[Take, TakeGraphs]:
@@ -83,6 +89,8 @@ class Summary:
             yield f"Take {take} never names {self.manifest.patient}, who may be counted among the staff."
         if self.manifest.staff and not story.learnt.roles:
             yield "No roles have been learnt, since no other take's labels give any. People have numbers."
+        if story.learnt.roles and not self.photos and story.take.has_boxes():
+            yield "Without photos, people are not told apart by their colours. Give their --cache or --data."
         if not story.learnt.phases:
             yield "No phases have been learnt, since no other take's labels give any."
         scans = story.take.scans
@@ -115,6 +123,24 @@ def _teacher(model: SavedModel, cache: Cache | None = None) -> Teacher:
     return _taught_by(cache) if cache else []
 
 
+def _cached_photos(cache: Cache, view: int | None) -> Photos | None:
+    if view is None or cache.missing_blocks(Stage(Kind.FRAMES, view)):
+        return None
+    return lambda scans: cache.small_frames(scans, view, THUMBNAIL[::-1])
+
+
+def _recorded_photos(dataset: Dataset, view: int) -> Photos:
+    listed = {scan.id: scan for scan in dataset.scans() if view in scan.photos}
+
+    def photos(scans: Sequence[ScanId]) -> Iterator[Array]:
+        if missing := [scan for scan in scans if scan not in listed]:
+            raise InputError(f"The recordings have no photo of camera {view} for {short_list(missing, 3)}.")
+        with keeping_videos_open():
+            yield from (listed[scan].read_photo(view, THUMBNAIL[::-1]) for scan in scans)
+
+    return photos
+
+
 def of_split(model: SavedModel, cache: Cache, split: Split | None, rule: Rule | None = None) -> Summary:
     split = split or ("test" if cache.takes("test") else cache.default_split())
     runner = Runner(model)
@@ -123,7 +149,8 @@ def of_split(model: SavedModel, cache: Cache, split: Split | None, rule: Rule | 
     keep_in_run(model, cache, split, result)
     truth, known = cache.graphs(split, model.views[0]), read_annotations(cache.path)
     graphs, origin = graphs_of(result.decoded), result.predicted.origin
-    return Summary(graphs, cache.manifest, cache.timeline, _teacher(model, cache), origin, truth, known, rule)
+    teacher, photos = _teacher(model, cache), _cached_photos(cache, model.views[0])
+    return Summary(graphs, cache.manifest, cache.timeline, teacher, origin, truth, known, rule, photos=photos)
 
 
 def of_recordings(
@@ -133,11 +160,13 @@ def of_recordings(
     from ..predict.recordings import predict_recordings
 
     teacher = _teacher(model)
-    found = predict_recordings(model, *open_recordings(model, data, manifest, allow_missing), trust)
+    dataset, views = open_recordings(model, data, manifest, allow_missing)
+    found = predict_recordings(model, dataset, views, trust)
     found.write(out, model)
     # Another room's take may well have the name of one that taught.
     learnt = teacher if isinstance(teacher, Learnt) else learn(teacher)
-    return Summary(graphs_of(found.decoded), model.manifest, found.timeline, learnt, found.predicted.origin)
+    graphs, photos = graphs_of(found.decoded), _recorded_photos(dataset, views[0])
+    return Summary(graphs, model.manifest, found.timeline, learnt, found.predicted.origin, photos=photos)
 
 
 def of_file(
@@ -147,8 +176,12 @@ def of_file(
     model: SavedModel | None,
     named: Path | None,
     rule: Rule | None = None,
+    recordings: tuple[Dataset, list[int]] | None = None,
 ) -> Summary:
-    """Roles and phases are the model's, or else learnt from the other takes in `labels` or the cache."""
+    """Roles and phases are the model's, or else learnt from the other takes in `labels` or the cache.
+
+    The `recordings`, with their views, or the cache give the photos.
+    """
     require_prediction_file(predictions)
     given = cache.manifest if cache else model.manifest if model else load_manifest(named) if named else None
     manifest = given or load_manifest()
@@ -171,4 +204,9 @@ def of_file(
         teacher = by_take(truth, timeline, known)
     elif cache:
         teacher = _taught_by(cache)
-    return Summary(file.graphs, manifest, timeline, teacher, file.origin, truth, known, rule or "best", file.warnings)
+    photos = _cached_photos(cache, file.view) if cache and is_cached else None
+    if recordings and file.view is not None:
+        dataset, views = recordings
+        photos = _recorded_photos(dataset, views[0] if model else file.view)
+    rule = rule or "best"
+    return Summary(file.graphs, manifest, timeline, teacher, file.origin, truth, known, rule, file.warnings, photos)

@@ -40,6 +40,10 @@ class Placement(NamedTuple):
     def region(self) -> tuple[slice, ...]:
         return tuple(slice((side - own) // 2, (side + own) // 2) for side, own in zip(self.frame, self.photo))
 
+    def scaled_to(self, frame: Sequence[int]) -> "Placement":
+        height, width = (max(1, own * new // old) for own, new, old in zip(self.photo, frame, self.frame))
+        return Placement((frame[0], frame[1]), (height, width))
+
     def _scaled(self, fractions: Array, power: int) -> Array:
         """About the centre. The last axis holds x and y in turn."""
         if self.photo == self.frame:
