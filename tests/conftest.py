@@ -92,6 +92,23 @@ def run(tmp_path_factory, cache):
     return folder
 
 
+@pytest.fixture(scope="session")
+def brief_data(tmp_path_factory):
+    """For tests that run the backbone on every scan, which takes long in bf16 on a CPU that lacks it."""
+    folder = tmp_path_factory.mktemp("brief") / "data"
+    cli("simulate", folder, "--scans", 4, "--width", 192, "--take", 1, "--take", 4, "--workers", 1)
+    return folder
+
+
+@pytest.fixture
+def brief_cache(tmp_path, brief_data, llava_med):
+    """Without features."""
+    folder = tmp_path / "cache"
+    cli("prepare", "--data", brief_data, "--cache", folder, "--config", TINY, "--workers", 1)
+    cli("embed-text", "--cache", folder, "--model", llava_med)
+    return folder
+
+
 @pytest.fixture
 def own_data(tmp_path, data):
     return shutil.copytree(data, tmp_path / "data")

@@ -120,14 +120,14 @@ def test_a_build_without_cuda_is_refused_only_beside_a_card(cards, monkeypatch):
     assert find_device().type == "cpu"
 
 
-def test_each_command_that_runs_a_network_says_where_and_how(own_data, llava_med, capsys):
-    cli("prepare", "--data", own_data, "--config", TINY, "--workers", 1, *sets("machine.precision=fp32"))
+def test_each_command_that_runs_a_network_says_where_and_how(brief_data, llava_med, capsys):
+    cli("prepare", "--data", brief_data, "--config", TINY, "--workers", 1, *sets("machine.precision=fp32"))
     for words in (
         ["embed-text", "--model", llava_med],
         ["cache-features"],
         ["train", "--max-steps", 1],
         ["report"],
-        ["predict", "--data", own_data],
+        ["predict", "--data", brief_data],
     ):
         cli(*words)
         (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Device: CPU")]

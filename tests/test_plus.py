@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from networks import SMALL_PAPER, build, loss_and_gradients
 from safetensors.torch import load_file
-from support import PLUS, TINY, cli, keep_takes, load_config, refusal, sets
+from support import PLUS, TINY, cli, load_config, refusal, sets
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -222,8 +222,8 @@ def test_a_study_says_when_an_addition_has_nothing_to_work_on(cache):
 
 
 @pytest.mark.parametrize("frozen", ["true", "false"])
-def test_spots_train_and_predict_on_a_cpu_with_bf16(own_cache, own_data, monkeypatch, frozen):
+def test_spots_train_and_predict_on_a_cpu_with_bf16(brief_cache, brief_data, monkeypatch, frozen):
     monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
     settings = sets(*PLUS, f"model.backbone.frozen={frozen}", "model.view_temp.width=128")
-    cli("train", "--cache", own_cache, "--run", "run", "--max-steps", 2, *settings)
-    assert "20 scene graphs" in cli("predict", "--run", "run", "--data", keep_takes(own_data, 2))
+    cli("train", "--cache", brief_cache, "--run", "run", "--max-steps", 2, *settings)
+    assert "8 scene graphs" in cli("predict", "--run", "run", "--data", brief_data)

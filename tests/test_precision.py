@@ -2,14 +2,13 @@
 
 import copy
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from networks import CPU, build, loss_and_gradients
-from support import RIG, TINY, cli, keep_takes, sets
+from support import RIG, TINY, cli, sets
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -123,15 +122,13 @@ class Types(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
-def test_float32_reaches_features_validation_prediction_and_the_export(own_cache, own_data, monkeypatch, precision):
+def test_float32_reaches_features_validation_prediction_and_the_export(brief_cache, brief_data, monkeypatch, precision):
     monkeypatch.setattr("tritemp.pipeline.core.compute.hardware.has_bf16", lambda _: True)
-    for features in own_cache.glob("features_*"):  # Other tests may have added their own.
-        shutil.rmtree(features)
     with Types() as types:
-        cli("train", "--cache", own_cache, "--run", "run", *sets(f"machine.precision={precision}", "train.epochs=1"))
+        cli("train", "--cache", brief_cache, "--run", "run", *sets(f"machine.precision={precision}", "train.epochs=1"))
         cli("export", "--run", "run", "--out", "model")
-        cli("predict", "--run", "model", "--data", keep_takes(own_data, 2), "--out", "predictions")
-    stored = {json.loads(path.read_text())["data_type"] for path in own_cache.glob("features_*/*/maps/zarr.json")}
+        cli("predict", "--run", "model", "--data", brief_data, "--out", "predictions")
+    stored = {json.loads(path.read_text())["data_type"] for path in brief_cache.glob("features_*/*/maps/zarr.json")}
     assert (types.seen == {torch.float32}) == ("float32" in stored) == (precision == "fp32")
     assert Path("predictions/predictions.json").exists()
 
