@@ -214,6 +214,7 @@ def summary(
     from .predict.outputs import OFFICIAL
     from .report import summarise
     from .report.summary_files import write_summary
+    from .report.summary_photos import Recordings
     from .runs.saved import open_cache, open_model
 
     if (split and (data or predictions)) or (labels and not predictions) or (data and cache):
@@ -224,7 +225,10 @@ def summary(
     written = Path(out) / "predictions"
     if predictions:
         truth = Cache(Path(cache)) if cache else None
-        recordings = open_to_look_at(model, Path(data), _path(manifest), allow_missing) if data else None
+        recordings = None
+        if data:
+            opened = open_to_look_at(model, Path(data), _path(manifest), allow_missing)
+            recordings = Recordings(Path(data), *opened)
         found = summarise.of_file(Path(predictions), _path(labels), truth, model, _path(manifest), match, recordings)
     elif model is None:
         raise InputError("A summary needs a run, an exported model or a prediction file.")

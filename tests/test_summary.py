@@ -5,12 +5,13 @@ import random
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import f1_score
-from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal
+from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal, take_folder
 
 import tritemp
 from tritemp.pipeline.answers.looks import looks_of
@@ -142,6 +143,15 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     cli("summary", "--run", "model", "--data", own_data, "--out", "raw")
     of_file = "summary", "--run", "model", "--predictions", "raw/predictions/predictions.json", "--out", "file"
     assert "Without photos" in cli(*of_file) and "Without photos" not in said + cli(*of_file, "--data", own_data)
+    cli("simulate", "other", "--take", 2, "--scans", 2, "--width", 64, "--seed", 5, "--workers", 1)
+    assert "takes [2] were made from other files than other has" in cli(*of_file[:-1], "wrong", "--data", "other")
+    assert "other files" not in cli(*of_file[:-1], "of-cache", "--cache", cache)
+    for photo in sorted(take_folder(own_data, 2).glob("colorimage/camera01*"))[5:13]:
+        photo.unlink()
+    assert "Without photos" not in cli(*of_file[:-1], "gaps", "--data", own_data, "--allow-missing")
+    with h5py.File(shutil.copytree("raw/predictions", "odd") + "/predictions.h5", "r+") as file:
+        file["boxes"][3] = np.inf
+    assert "not fractions of the photo" in cli("summary", "--predictions", "odd/predictions.json", "--out", "odd-out")
     cli("summary", "--run", run, "--out", "own")
     assert len({Path(f"{name}/phase_to_frames_2.json").read_text() for name in ("cached", "raw", "file", "own")}) == 1
     assert Path("raw/actions.csv").read_text() == Path("file/actions.csv").read_text()

@@ -121,7 +121,7 @@ class Cache:
     def labels_hash(self, split: Split, view: int) -> str:
         return digest(self._contents([Stage(Kind.TARGETS, view)], split), self.manifest.vocabulary)
 
-    def marks(self, split: Split, views: Sequence[int]) -> dict[Take, set[str]]:
+    def marks(self, split: Split | None, views: Sequence[int]) -> dict[Take, set[str]]:
         """What each take's recordings are known by, whatever its name and the cache's settings."""
         marks: dict[Take, set[str]] = {take: set() for take in self.takes(split)}
         for first, record in self._records(self.index.input_stages(views), split):

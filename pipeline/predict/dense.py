@@ -1,6 +1,6 @@
 """The network's scores before any decision, and `predictions.h5`, which holds them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +53,14 @@ class Origin(BaseModel):
     """The steps taken and planned, if the run is unfinished."""
     incomplete: int = 0
     """How many of the scans lacked a photo or their cloud."""
+    marks: dict[str, list[str]] = {}
+    """By take, a sample of what its files are known by."""
+
+    def about_others(self, marks: Mapping[Take, set[str]], place: Path) -> list[str]:
+        """A caution if the takes with these `marks` share only their names with those that were predicted."""
+        ours = {take: self.marks.get(str(take)) for take in marks}
+        others = [take for take, own in ours.items() if own and marks[take] and marks[take].isdisjoint(own)]
+        return [f"The predictions for takes {others} were made from other files than {place} has."] * bool(others)
 
     def about_missing(self) -> list[str]:
         caution = f"{self.incomplete:,} of the predicted scans lacked a photo or their cloud. See --allow-missing."

@@ -1,12 +1,20 @@
 """Opens recordings that a model is to read, or that predictions are about."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import Problems
 from ..runs.saved import SavedModel, require_clouds, require_rate
 from ..sources.dataset import Dataset, check_views, open_dataset
 from ..sources.missing import with_stand_ins
+from ..sources.photos import mark_of
+from ..sources.recording import Scan
 from .live_rig import camera_order
+
+
+def marks_of(scans: Sequence[Scan], views: Sequence[int]) -> set[str]:
+    photos = [scan.photos[view] for scan in scans for view in views if view in scan.photos]
+    return set(map(mark_of, {*photos, *(source for scan in scans for source in scan.cloud_files())}))
 
 
 def open_recordings(

@@ -24,13 +24,13 @@ from ..runs.saved import SavedModel
 from ..sources.dataset import Dataset
 from ..sources.inspection import check_files
 from ..sources.missing import about_missing
-from ..sources.photos import mark_of
 from ..sources.recording import Scan
 from ..sources.take_checks import check_geometry
 from ..sources.video import keeping_videos_open
 from .decoding import Decoded, run_decoders
 from .decoding_file import update_decoding
 from .dense import DenseScan, Predicted
+from .opening import marks_of
 from .outputs import write_predictions
 from .runner import Runner, origin_of
 from .scan_inputs import Frame, ScanPreparer
@@ -69,11 +69,6 @@ def _prepared_ahead(prepare: Callable[[Scan], _Prepared], scans: list[Scan]) -> 
             if len(ahead) > readers:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
-
-
-def _marks(scans: list[Scan], views: Sequence[int]) -> set[str]:
-    photos = [scan.photos[view] for scan in scans for view in views if view in scan.photos]
-    return set(map(mark_of, {*photos, *(source for scan in scans for source in scan.cloud_files())}))
 
 
 def _checked(dataset: Dataset, views: Sequence[int], trust: Trust) -> Dataset:
@@ -129,7 +124,7 @@ def predict_recordings(
     takes = (_predict_take(window, preparer, views, scans, timeline) for scans in dataset.takes.values())
     predicted = progress_bar("predict", "scan", chain.from_iterable(takes), total=total)
     dense = {scan: scores for scan, scores in predicted if not scan.offset}
-    marks = {take: _marks(scans, views) for take, scans in dataset.takes.items()}
+    marks = {take: marks_of(scans, views) for take, scans in dataset.takes.items()}
     origin = origin_of(model, digest([sorted(own) for own in marks.values()]), marks, dataset.manifest.simulated)
     origin.precision = hardware.precision
     origin.incomplete = sum(bool(scan.lacks) for scan in dataset.scans())

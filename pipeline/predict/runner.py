@@ -18,6 +18,8 @@ from .outputs import DENSE
 if TYPE_CHECKING:
     from .inference import Inference
 
+KEPT_MARKS = 16
+
 
 def predictions_folder(model: SavedModel, split: Split) -> Path:
     return model.folder / "predictions" / split
@@ -41,6 +43,7 @@ def origin_of(model: SavedModel, scans: str, marks: Mapping[Take, set[str]], sim
         trained_on=history.seen_among(marks, "trained"),
         tuned_on=history.seen_among(marks, "validated"),
         history_is_whole=history.is_whole,
+        marks={str(take): sorted(own)[:KEPT_MARKS] for take, own in marks.items()},
         stopped_at=(taken, planned) if taken is not None and taken < planned else None,
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import InputError, short_list
-from ..core.graphs import Graphs, SceneGraph
+from ..core.graphs import Box, Graphs, SceneGraph
 from ..core.manifest import Manifest
 from ..core.takes import ScanId
 from ..core.timing import Timeline
@@ -50,6 +50,10 @@ def _detailed(graph: SceneGraph, details: Details, predicates: list[str]) -> Sce
     return replace(graph, entities=details.boxes, scores=scores)
 
 
+def _is_in_photo(box: Box) -> bool:
+    return 0 <= box[0] <= box[2] <= 1 and 0 <= box[1] <= box[3] <= 1
+
+
 def read_predictions(path: Path, manifest: Manifest) -> PredictionFile:
     graphs, dense = read_official(path, manifest), path.with_suffix(".h5")
     if not dense.exists():
@@ -63,6 +67,9 @@ def read_predictions(path: Path, manifest: Manifest) -> PredictionFile:
     listed = {scan: own.boxes.keys() for scan, own in details.items()}
     if unfit := [scan for scan, graph in graphs.items() if graph.entities.keys() - listed.get(scan, ())]:
         warning = f"{dense} has other entities than the predictions in {short_list(unfit)}. Its boxes are not used."
+        return PredictionFile(graphs, origin, [warning], times_s)
+    if odd := [scan for scan, own in details.items() if not all(map(_is_in_photo, filter(None, own.boxes.values())))]:
+        warning = f"{dense} has boxes that are not fractions of the photo, in {short_list(odd)}. None are used."
         return PredictionFile(graphs, origin, [warning], times_s)
     predicates = list(manifest.predicates)
     graphs = {

@@ -133,6 +133,8 @@ def evaluate_file(
         manifest = manifest.model_copy(update={"simulated": manifest.simulated or read.simulated})
     predicted, origin, warnings, _ = read_predictions(predictions, manifest)
     truth = cache.graphs(None, origin.view if origin else None) if cache else {}
+    if cache and origin:
+        warnings += origin.about_others(cache.marks(None, cache.index.prepare.views), cache.path)
     if labels:
         truth = {scan: _with_boxes_of(truth.get(scan, graph), graph) for scan, graph in read.graphs.items()}
     if split:

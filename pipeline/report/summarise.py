@@ -1,23 +1,21 @@
 """Gathers what `tritemp summary` needs: some takes' graphs and labels, and roles and phases learnt from others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..answers.grading import Grader
 from ..answers.learnt import LEARNT, Learnt, learn, learn_for, read_learnt, teaching_takes
-from ..answers.looks import THUMBNAIL, Photos
+from ..answers.looks import Photos
 from ..answers.story import Story
 from ..answers.takes import TakeGraphs, by_take
 from ..cache.annotations import has_annotations, read_annotations
 from ..cache.reader import Cache
-from ..cache.stages import Kind, Stage
-from ..core.arrays import Array
-from ..core.errors import InputError, command, short_list, warn
+from ..core.errors import InputError, command, warn
 from ..core.graphs import Annotations, Graphs
 from ..core.manifest import Manifest, Split, Trust, load_manifest
-from ..core.takes import ScanId, Take
+from ..core.takes import Take
 from ..core.timing import Timeline
 from ..predict.decoding import graphs_of
 from ..predict.decoding_file import update_decoding
@@ -29,12 +27,11 @@ from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel, open_cache
 from ..scoring.matching import Rule
 from ..scoring.scores import checked_rule
-from ..sources.dataset import Dataset
 from ..sources.layouts.four_d_or.phases import annotations_of
 from ..sources.truth import open_labels
-from ..sources.video import keeping_videos_open
 from .evaluate import require_prediction_file
 from .evaluation import SIMULATED, exposure
+from .summary_photos import Recordings, cached_photos, photos_of_file, recorded_photos
 
 Teacher = Learnt | list[TakeGraphs]
 """What an exported model has learnt, or labelled takes to learn from."""
@@ -89,6 +86,8 @@ class Summary:
             yield f"Take {take} never names {self.manifest.patient}, who may be counted among the staff."
         if self.manifest.staff and not story.learnt.roles:
             yield "No roles have been learnt, since no other take's labels give any. People have numbers."
+        if not self.teacher and not self.truth:
+            yield "To learn from, a summary needs the labels of a --run, a --cache or --labels."
         if story.learnt.roles and not self.photos and story.take.has_boxes():
             yield "Without photos, people are not told apart by their colours. Give their --cache or --data."
         if not story.learnt.phases:
@@ -123,24 +122,6 @@ def _teacher(model: SavedModel, cache: Cache | None = None) -> Teacher:
     return _taught_by(cache) if cache else []
 
 
-def _cached_photos(cache: Cache, view: int | None) -> Photos | None:
-    if view is None or cache.missing_blocks(Stage(Kind.FRAMES, view)):
-        return None
-    return lambda scans: cache.small_frames(scans, view, THUMBNAIL[::-1])
-
-
-def _recorded_photos(dataset: Dataset, view: int) -> Photos:
-    listed = {scan.id: scan for scan in dataset.scans() if view in scan.photos}
-
-    def photos(scans: Sequence[ScanId]) -> Iterator[Array]:
-        if missing := [scan for scan in scans if scan not in listed]:
-            raise InputError(f"The recordings have no photo of camera {view} for {short_list(missing, 3)}.")
-        with keeping_videos_open():
-            yield from (listed[scan].read_photo(view, THUMBNAIL[::-1]) for scan in scans)
-
-    return photos
-
-
 def of_split(model: SavedModel, cache: Cache, split: Split | None, rule: Rule | None = None) -> Summary:
     split = split or ("test" if cache.takes("test") else cache.default_split())
     runner = Runner(model)
@@ -149,7 +130,7 @@ def of_split(model: SavedModel, cache: Cache, split: Split | None, rule: Rule | 
     keep_in_run(model, cache, split, result)
     truth, known = cache.graphs(split, model.views[0]), read_annotations(cache.path)
     graphs, origin = graphs_of(result.decoded), result.predicted.origin
-    teacher, photos = _teacher(model, cache), _cached_photos(cache, model.views[0])
+    teacher, photos = _teacher(model, cache), cached_photos(cache, model.views[0])
     return Summary(graphs, cache.manifest, cache.timeline, teacher, origin, truth, known, rule, photos=photos)
 
 
@@ -165,7 +146,7 @@ def of_recordings(
     found.write(out, model)
     # Another room's take may well have the name of one that taught.
     learnt = teacher if isinstance(teacher, Learnt) else learn(teacher)
-    graphs, photos = graphs_of(found.decoded), _recorded_photos(dataset, views[0])
+    graphs, photos = graphs_of(found.decoded), recorded_photos(dataset, views[0])
     return Summary(graphs, model.manifest, found.timeline, learnt, found.predicted.origin, photos=photos)
 
 
@@ -176,11 +157,11 @@ def of_file(
     model: SavedModel | None,
     named: Path | None,
     rule: Rule | None = None,
-    recordings: tuple[Dataset, list[int]] | None = None,
+    recordings: Recordings | None = None,
 ) -> Summary:
     """Roles and phases are the model's, or else learnt from the other takes in `labels` or the cache.
 
-    The `recordings`, with their views, or the cache give the photos.
+    The `recordings` or the cache give the photos.
     """
     require_prediction_file(predictions)
     given = cache.manifest if cache else model.manifest if model else load_manifest(named) if named else None
@@ -204,9 +185,10 @@ def of_file(
         teacher = by_take(truth, timeline, known)
     elif cache:
         teacher = _taught_by(cache)
-    photos = _cached_photos(cache, file.view) if cache and is_cached else None
-    if recordings and file.view is not None:
-        dataset, views = recordings
-        photos = _recorded_photos(dataset, views[0] if model else file.view)
-    rule = rule or "best"
-    return Summary(file.graphs, manifest, timeline, teacher, file.origin, truth, known, rule, file.warnings, photos)
+    photos, warnings = None, file.warnings
+    if file.origin:
+        photos, others = photos_of_file(file.origin, cache if is_cached else None, recordings, model is not None)
+        warnings = [*warnings, *others]
+    return Summary(
+        file.graphs, manifest, timeline, teacher, file.origin, truth, known, rule or "best", warnings, photos
+    )
