@@ -217,10 +217,12 @@ def summary(
     from .report.summary_photos import Recordings
     from .runs.saved import open_cache, open_model
 
-    if (split and (data or predictions)) or (labels and not predictions) or (data and cache):
-        raise InputError(
-            "--split goes without --data and --predictions, --labels with --predictions, and --data without --cache."
-        )
+    if split and (data or predictions):
+        raise InputError("--split is a part of a cache, and goes with neither --data nor --predictions.")
+    if labels and not predictions:
+        raise InputError("--labels goes with --predictions.")
+    if data and cache:
+        raise InputError("Give --data or --cache, not both.")
     model = open_model(Path(run), overrides, parts) if run else None
     written = Path(out) / "predictions"
     if predictions:

@@ -143,6 +143,7 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     cli("summary", "--run", "model", "--data", own_data, "--out", "raw")
     of_file = "summary", "--run", "model", "--predictions", "raw/predictions/predictions.json", "--out", "file"
     assert "Without photos" in cli(*of_file) and "Without photos" not in said + cli(*of_file, "--data", own_data)
+    assert "such as raw/predictions/predictions.json" in refusal("summary", "--predictions", "raw/predictions")
     cli("simulate", "other", "--take", 2, "--scans", 2, "--width", 64, "--seed", 5, "--workers", 1)
     assert "takes [2] were made from other files than other has" in cli(*of_file[:-1], "wrong", "--data", "other")
     assert "other files" not in cli(*of_file[:-1], "of-cache", "--cache", cache)

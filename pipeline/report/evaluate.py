@@ -12,6 +12,7 @@ from ..core.takes import Take
 from ..predict.decoding import Decoding, graphs_of
 from ..predict.decoding_file import update_decoding
 from ..predict.from_cache import decode_split, keep_in_run
+from ..predict.outputs import OFFICIAL
 from ..predict.runner import Runner
 from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel
@@ -112,6 +113,8 @@ def _by_dataset(whole: Evaluation) -> Evaluation:
 
 
 def require_prediction_file(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the prediction file in it, such as {path / OFFICIAL}.")
     if any(begins_with_key(path, key) for key in ("scans", "take_name")):
         raise InputError(f"{path} is a label file. Are --predictions and --labels swapped?")
 
