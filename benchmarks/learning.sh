@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes about nine hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It takes about ten hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
@@ -24,11 +24,10 @@ tritemp cache-features
 for seed in 0 1 2; do
     tritemp train --run plus-$seed --set train.seed=$seed
     tritemp report --run plus-$seed
+    tritemp train --run modules-$seed --set train.seed=$seed --set train.epochs=12 --set model.window=3 \
+        --set model.spots.enabled=false --set model.view_temp.enabled=true --set model.point_temp.temporal=true
+    tritemp report --run modules-$seed
 done
-
-tritemp train --run modules --set train.epochs=12 --set model.spots.enabled=false --set model.window=3 \
-    --set model.view_temp.enabled=true --set model.point_temp.temporal=true
-tritemp report --run modules
 
 tritemp train --run long "${recipe[@]}" --set train.epochs=18
 tritemp report --run long
