@@ -163,6 +163,17 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     assert "is older" in cli(*again, "--cache", cache) and Path("raw/predictions/predictions.json").exists()
 
 
+def test_a_file_is_scored_on_a_cache_without_frames_and_cautions_on_one_of_other_recordings(run, own_cache):
+    cli("predict", "--run", run, "--split", "test", "--out", "ours")
+    report = "report", "--predictions", "ours/predictions.json", "--cache"
+    cli("simulate", "other", "--take", 2, "--scans", 2, "--width", 64, "--seed", 5, "--workers", 1)
+    cli(*prepare("other", cache="others"))
+    assert "takes [2] were made from other files" in cli(*report, "others", "--out", "wrong")
+    shutil.rmtree(own_cache / "frames_1")
+    assert "other files" not in cli("compare", "ours/predictions.json", "--cache", own_cache)
+    assert "its frames are missing" in refusal("summary", *report[1:], own_cache)
+
+
 def test_phases_that_overlap_are_refused(own_data):
     edit_json(own_data / "labels/phase_to_frames_1.json", lambda phases: phases.update(extra=[3, 4]))
     assert "scan 3 is in both" in refusal(*prepare(own_data))

@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cache.reader import Cache
 from ..core.errors import InputError, short_list
 from ..core.graphs import Box, Graphs, SceneGraph
 from ..core.manifest import Manifest
@@ -36,6 +37,14 @@ class PredictionFile(NamedTuple):
         times_s = {take: [self.times_s[scan] for scan in own] for take, own in ids.items()}
         timeline = Timeline(manifest.interval_s, times_s, ids, holds_s=manifest.rules.holds_s)
         return timeline.with_rows(scans) if manifest.rules.is_sparse else timeline
+
+
+def about_other_cache(origin: Origin, cache: Cache) -> list[str]:
+    """A caution if it holds other recordings. Scores need only its labels, so one that lacks the rest gets none."""
+    views = cache.index.prepare.views
+    if not origin.marks or any(map(cache.missing_blocks, cache.index.input_stages(views))):
+        return []
+    return origin.about_others(cache.marks(None, views), cache.path)
 
 
 def _detailed(graph: SceneGraph, details: Details, predicates: list[str]) -> SceneGraph:

@@ -14,7 +14,7 @@ from ..predict.decoding_file import update_decoding
 from ..predict.from_cache import decode_split, keep_in_run
 from ..predict.outputs import OFFICIAL
 from ..predict.runner import Runner
-from ..predict.stored import read_predictions
+from ..predict.stored import about_other_cache, read_predictions
 from ..runs.saved import SavedModel
 from ..scoring.matching import Rule
 from ..sources.label_files import Labels, begins_with_key
@@ -137,7 +137,7 @@ def evaluate_file(
     predicted, origin, warnings, _ = read_predictions(predictions, manifest)
     truth = cache.graphs(None, origin.view if origin else None) if cache else {}
     if cache and origin:
-        warnings += origin.about_others(cache.marks(None, cache.index.prepare.views), cache.path)
+        warnings += about_other_cache(origin, cache)
     if labels:
         truth = {scan: _with_boxes_of(truth.get(scan, graph), graph) for scan, graph in read.graphs.items()}
     if split:

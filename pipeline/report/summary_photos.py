@@ -14,6 +14,7 @@ from ..core.errors import InputError, short_list
 from ..core.takes import ScanId
 from ..predict.dense import Origin
 from ..predict.opening import marks_of
+from ..predict.stored import about_other_cache
 from ..sources.dataset import Dataset
 from ..sources.video import keeping_videos_open
 from ..transforms.frames import BAR_GREY
@@ -57,6 +58,6 @@ def photos_of_file(
         others = origin.about_others({take: marks_of(own, [view, *views]) for take, own in takes.items()}, path)
         return None if others else recorded_photos(dataset, view), others
     if cache and origin.view in cache.index.prepare.views:
-        others = origin.about_others(cache.marks(None, cache.index.prepare.views), cache.path)
+        others = about_other_cache(origin, cache)
         return None if others else cached_photos(cache, origin.view), others
     return None, []
