@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tables of docs/simulation.md. It takes about ten hours on one core, and resumes if it is run again.
+# The tables of docs/simulation.md. It should take about ten hours on one core, and resumes if it is run again.
 #
 #     benchmarks/learning.sh FOLDER /path/to/relationships_validation.json
 set -euo pipefail
