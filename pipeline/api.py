@@ -210,11 +210,10 @@ def summary(
 ) -> Summarised:
     """Writes roles, phases, actions and a page for each take. Returns the tables."""
     from .cache.reader import Cache
-    from .predict.opening import open_to_look_at
+    from .predict.opening import Recordings
     from .predict.outputs import OFFICIAL
     from .report import summarise
     from .report.summary_files import write_summary
-    from .report.summary_photos import Recordings
     from .runs.saved import open_cache, open_model
 
     if split and (data or predictions):
@@ -227,10 +226,7 @@ def summary(
     written = Path(out) / "predictions"
     if predictions:
         truth = Cache(Path(cache)) if cache else None
-        recordings = None
-        if data:
-            opened = open_to_look_at(model, Path(data), _path(manifest), allow_missing)
-            recordings = Recordings(Path(data), *opened)
+        recordings = Recordings.open(model, Path(data), _path(manifest), allow_missing) if data else None
         found = summarise.of_file(Path(predictions), _path(labels), truth, model, _path(manifest), match, recordings)
     elif model is None:
         raise InputError("A summary needs a run, an exported model or a prediction file.")

@@ -135,7 +135,7 @@ def test_people_who_do_the_same_are_told_apart_by_their_colours_also_one_behind_
     assert {(name, person.role) for cast in casts for name, person in cast.items()} == {*roles.items()}
 
 
-def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data):
+def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data, caplog):
     cli("export", "--run", run, "--out", "model")
     said = cli("summary", "--run", "model", "--cache", cache, "--split", "test", "--out", "cached")
     assert "learnt from takes 1, 4." in said and "clock_f1" in said and "Simulated" in said
@@ -147,8 +147,17 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     cli("simulate", "other", "--take", 2, "--scans", 2, "--width", 64, "--seed", 5, "--workers", 1)
     assert "takes [2] were made from other files than other has" in cli(*of_file[:-1], "wrong", "--data", "other")
     assert "other files" not in cli(*of_file[:-1], "of-cache", "--cache", cache)
+    video = "show", "--predictions", "raw/predictions/predictions.json", "--take", 2, "--out", "take.mp4", "--scans"
+    for cloud in sorted(take_folder(own_data, 2).glob("pcds/*"))[5:]:
+        cloud.unlink()
+    assert "other files" not in cli(*of_file, "--data", own_data)
+    for data in own_data, "other":
+        cli(*video, "0-1", "--data", data)
+        assert ("other files" in caplog.text) == (data == "other")
     for photo in sorted(take_folder(own_data, 2).glob("colorimage/camera01*"))[5:13]:
         photo.unlink()
+    assert "--allow-missing" in refusal(*video, "-15", "--data", own_data)
+    assert "--allow-missing" in refusal(*of_file, "--data", own_data)
     assert "Without photos" not in cli(*of_file[:-1], "gaps", "--data", own_data, "--allow-missing")
     with h5py.File(shutil.copytree("raw/predictions", "odd") + "/predictions.h5", "r+") as file:
         file["boxes"][3] = np.inf
@@ -163,12 +172,15 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     assert "is older" in cli(*again, "--cache", cache) and Path("raw/predictions/predictions.json").exists()
 
 
-def test_a_file_is_scored_on_a_cache_without_frames_and_cautions_on_one_of_other_recordings(run, own_cache):
+def test_a_file_is_scored_on_a_cache_without_frames_and_cautions_on_one_of_other_recordings(run, own_cache, caplog):
     cli("predict", "--run", run, "--split", "test", "--out", "ours")
     report = "report", "--predictions", "ours/predictions.json", "--cache"
     cli("simulate", "other", "--take", 2, "--scans", 2, "--width", 64, "--seed", 5, "--workers", 1)
     cli(*prepare("other", cache="others"))
     assert "takes [2] were made from other files" in cli(*report, "others", "--out", "wrong")
+    assert "other files" in cli("summary", *report[1:], "others", "--out", "told")
+    cli("show", *report[1:], "others", "--take", 2, "--out", "take.mp4")
+    assert "other files" in caplog.text
     shutil.rmtree(own_cache / "frames_1")
     assert "other files" not in cli("compare", "ours/predictions.json", "--cache", own_cache)
     assert "its frames are missing" in refusal("summary", *report[1:], own_cache)

@@ -20,7 +20,7 @@ from ..core.progress import progress_bar
 from ..core.resources import allowed_cpus
 from ..core.takes import ScanId
 from ..core.timing import Timeline
-from ..runs.saved import SavedModel
+from ..runs.saved import SavedModel, require_clouds
 from ..sources.dataset import Dataset
 from ..sources.inspection import check_files
 from ..sources.missing import about_missing
@@ -112,6 +112,7 @@ def predict_recordings(
     model: SavedModel, dataset: Dataset, views: Sequence[int], trust_geometry: Trust = False
 ) -> PredictedRecordings:
     """The recordings' manifest gives their units and rig, and the model its vocabulary."""
+    require_clouds(model.config, dataset.has_clouds, dataset.root)
     dataset = _checked(dataset, views, trust_geometry)
     tell_other_cameras(model, views)
     timeline = dataset.timeline()

@@ -17,12 +17,13 @@ from ..core.takes import ScanId, Take
 from ..core.timing import Timeline
 from ..predict.decoding import decode, graphs_of
 from ..predict.decoding_file import update_decoding
-from ..predict.opening import open_to_look_at
+from ..predict.opening import Recordings
 from ..predict.runner import Runner, read_stored, split_origin
-from ..predict.stored import read_predictions
+from ..predict.stored import PredictionFile, about_other_cache, read_predictions
 from ..runs.saved import SavedModel
 from ..scoring.mistakes import predicted_names
 from ..scoring.scores import score
+from ..sources.missing import require_photos
 from ..transforms.frames import BAR_GREY
 from .drawing import PANEL
 
@@ -70,15 +71,14 @@ class Excerpt:
         return chosen
 
 
-def _from_file(path: Path, scans: list[ScanId], manifest: Manifest) -> tuple[Graphs, int | None]:
-    """With the view that its boxes are in."""
+def _from_file(path: Path, scans: list[ScanId], manifest: Manifest) -> PredictionFile:
     file = read_predictions(path, manifest)
     warn(*file.warnings)
     if missing := [scan for scan in scans if scan not in file.graphs]:
         raise InputError(
             f"{path} has no prediction for {short_list(missing, 3)}. Choose others with --take and --scans."
         )
-    return file.graphs, file.view
+    return file
 
 
 def _with_first(view: int | None, views: Sequence[int]) -> list[int]:
@@ -103,8 +103,9 @@ def from_cache(cache: Cache, excerpt: Excerpt, model: SavedModel | None, predict
     views: Sequence[int] = model.views if model else cache.index.prepare.views
     predicted = None
     if predictions:
-        predicted, view = _from_file(predictions, scans, cache.manifest)
-        views = _with_first(view, views)
+        file = _from_file(predictions, scans, cache.manifest)
+        warn(*about_other_cache(file.origin, cache) if file.origin else ())
+        predicted, views = file.graphs, _with_first(file.view, views)
     elif model:
         predicted = _predict_cached(model, cache, scans)
     cache.require(for_views(Kind.FRAMES, views))
@@ -127,16 +128,19 @@ def from_recordings(
     trust: Trust,
     allow_missing: bool = False,
 ) -> Footage:
-    dataset, views = open_to_look_at(model, data, manifest, allow_missing)
+    recordings = Recordings.open(model, data, manifest, allow_missing)
+    dataset = recordings.dataset
     take = excerpt.take_among(list(dataset.takes), dataset.manifest, data)
     listed = {scan.id: scan for scan in dataset.numbered()[take]}
     scans = excerpt.chosen(list(listed))
-    views = views or sorted({view for scan in scans for view in listed[scan].photos})
+    views = recordings.views or sorted({view for scan in scans for view in listed[scan].photos})
+    require_photos([listed[scan] for scan in scans], views)
     vocabulary = model.manifest if model else dataset.manifest
     predicted = None
     if predictions:
-        predicted, view = _from_file(predictions, scans, vocabulary)
-        views = views if model else _with_first(view, views)
+        file = _from_file(predictions, scans, vocabulary)
+        warn(*recordings.about_others(file.origin, [take]) if file.origin else ())
+        predicted, views = file.graphs, views if model else _with_first(file.view, views)
     elif model:
         from ..predict.recordings import predict_recordings
 

@@ -21,7 +21,7 @@ from ..predict.decoding import graphs_of
 from ..predict.decoding_file import update_decoding
 from ..predict.dense import Origin
 from ..predict.from_cache import decode_split, keep_in_run
-from ..predict.opening import open_recordings
+from ..predict.opening import Recordings, open_recordings
 from ..predict.runner import Runner
 from ..predict.stored import read_predictions
 from ..runs.saved import SavedModel, open_cache
@@ -31,7 +31,7 @@ from ..sources.layouts.four_d_or.phases import annotations_of
 from ..sources.truth import open_labels
 from .evaluate import require_prediction_file
 from .evaluation import SIMULATED, exposure
-from .summary_photos import Recordings, cached_photos, photos_of_file, recorded_photos
+from .summary_photos import cached_photos, photos_of_file, recorded_photos
 
 Teacher = Learnt | list[TakeGraphs]
 """What an exported model has learnt, or labelled takes to learn from."""
@@ -187,7 +187,7 @@ def of_file(
         teacher = _taught_by(cache)
     photos, warnings = None, file.warnings
     if file.origin:
-        photos, others = photos_of_file(file.origin, cache if is_cached else None, recordings, model is not None)
+        photos, others = photos_of_file(file.origin, file.graphs, cache, recordings)
         warnings = [*warnings, *others]
     return Summary(
         file.graphs, manifest, timeline, teacher, file.origin, truth, known, rule or "best", warnings, photos

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from ..core.errors import Problems, short_list
 from ..core.outages import CLOUD, Sensor, bridged
 from .clouds import CloudFile, DepthMaps
 from .dataset import Dataset
-from .photos import PhotoSource, file_of
+from .photos import PhotoSource, file_of, inspect_source
 from .recording import Scan
 
 
@@ -98,3 +99,13 @@ def about_missing(problems: Problems) -> str:
     faults = tuple(f": the {kind} is missing." for kind in ("photo", "PCD", "depth map"))
     applies = any(error.endswith(faults) for error in problems.errors)
     return "If they were never recorded, --allow-missing keeps their scans." * applies
+
+
+def require_photos(scans: Sequence[Scan], views: Sequence[int]) -> None:
+    """For a command that reads nothing else of these scans."""
+    problems = Problems()
+    for scan, view in product(scans, views):
+        if view in scan.photos:
+            with problems.collect():
+                inspect_source(scan.photos[view], None)
+    problems.raise_errors(about_missing(problems))
