@@ -14,8 +14,10 @@ from sklearn.metrics import f1_score
 from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal, take_folder
 
 import tritemp
+from tritemp.pipeline.answers.learnt import Learnt, learn
 from tritemp.pipeline.answers.looks import looks_of
 from tritemp.pipeline.answers.roles import learn_roles
+from tritemp.pipeline.answers.story import Story
 from tritemp.pipeline.answers.takes import by_take
 from tritemp.pipeline.answers.tracking import follow, without_doubles
 from tritemp.pipeline.core.graphs import Annotations, Relation, SceneGraph
@@ -100,6 +102,25 @@ def test_fragments_are_joined_and_no_second_counts_twice():
     ]
     assert "18 scans of take 4 have no prediction" in result.text
     assert "No phases have been learnt" in result.text and not Path("out/roles.json").exists()
+
+
+def test_a_false_start_goes_to_the_action_that_follows_unless_the_labels_show_it_as_brief():
+    def take(doing):
+        names = {"S": "Sawing", "D": "Drilling", "T": "Touching"}
+        relations = [(Relation("human_0", names[own], "Patient"),) if own in names else () for own in doing]
+        graphs = {
+            ScanId(1, at): SceneGraph({"human_0": None, "Patient": None}, own) for at, own in enumerate(relations)
+        }
+        return by_take(graphs, Timeline(1.0), Annotations(phases=dict.fromkeys(graphs, "work")))[0]
+
+    def told(doing, learnt):
+        story = Story.of(take(doing), learnt, load_manifest(), Timeline(1.0), None)
+        return [(action.predicate[0], action.start_s, action.end_s) for action in story.actions]
+
+    learnt = learn([take("TSSSS.DDDD.TTTT")])
+    assert told("DDSSSS...TDDD", learnt) == [("S", 0, 6), ("T", 9, 10), ("D", 10, 13)]
+    assert [len(told(doing, learnt)) for doing in ("DDDSSSS", "DDSS", "D.SSSS", "SSSSD")] == [2] * 4
+    assert len(told("DDSSSS", Learnt())) == 2
 
 
 def test_people_are_followed_through_a_loss_and_a_double_is_left_out():

@@ -10,6 +10,7 @@ from ..cache.annotations import read_annotations
 from ..cache.reader import Cache
 from ..core.files import read_json, reading, require_format
 from ..core.takes import Take
+from .actions import learn_lasting
 from .phases import PhaseModel, learn_phases
 from .roles import RoleModel, learn_roles
 from .takes import TakeGraphs, by_take
@@ -22,6 +23,7 @@ class Learnt(BaseModel):
     format: int = FORMAT
     roles: RoleModel | None = None
     phases: PhaseModel | None = None
+    lasting: list[str] = []
     takes: list[Take] = []
     """Those that it was learnt from."""
 
@@ -41,8 +43,9 @@ def teaching_takes(cache: Cache) -> list[TakeGraphs]:
 
 
 def learn(takes: Sequence[TakeGraphs]) -> Learnt:
-    used = [take.take for take in takes if any(take.roles) or any(take.phases)]
-    return Learnt(roles=learn_roles(takes), phases=learn_phases(takes), takes=used)
+    used = [take for take in takes if any(take.roles) or any(take.phases)]
+    names = [take.take for take in used]
+    return Learnt(roles=learn_roles(takes), phases=learn_phases(takes), lasting=learn_lasting(used), takes=names)
 
 
 def _for_each[Model](
@@ -61,8 +64,10 @@ def learn_for(wanted: Collection[Take], labelled: Sequence[TakeGraphs]) -> dict[
     """From the takes that are not wanted. If there are none, each is learnt from the others, and never from itself."""
     roles = _for_each(wanted, [take for take in labelled if any(take.roles)], learn_roles)
     phases = _for_each(wanted, [take for take in labelled if any(take.phases)], learn_phases)
+    lasting = cache(lambda names: learn_lasting([take for take in labelled if take.take in names]))
     learnt = {}
     for name in wanted:
         (role_model, role_takes), (phase_model, phase_takes) = roles[name], phases[name]
-        learnt[name] = Learnt(roles=role_model, phases=phase_model, takes=sorted({*role_takes, *phase_takes}))
+        takes = tuple(sorted({*role_takes, *phase_takes}))
+        learnt[name] = Learnt(roles=role_model, phases=phase_model, lasting=lasting(takes), takes=list(takes))
     return learnt

@@ -77,5 +77,7 @@ class Story:
             tracks = follow(take.graphs, take.starts_s)
             casts = [{name: Person(track, NO_ROLE) for name, track in own.items()} for own in tracks]
         names = [{name: identity(person) for name, person in cast.items()} for cast in casts]
-        actions = actions_of(events_of(named_relations(take, names, manifest.quiet), timeline), timeline)
+        actions = actions_of(
+            events_of(named_relations(take, names, manifest.quiet), timeline), timeline, learnt.lasting
+        )
         return cls(take, learnt, casts, learnt.phases.assign(take) if learnt.phases else [], actions)
