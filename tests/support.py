@@ -35,6 +35,7 @@ PLUS = [
     "model.detector.sees_rivals=true",
     "model.detector.sees_heights=true",
     "train.augment.lose_cloud=0.05",
+    "train.augment.lose_view=0.1",
     "train.optimiser=muon",
     "train.average=0.25",
     "train.augment.shift=0.1",

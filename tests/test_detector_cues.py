@@ -31,7 +31,12 @@ def test_only_the_cells_beside_a_hotter_one_are_behind():
 
 
 def test_a_cloud_that_is_lost_in_training_is_as_a_missing_one(cache):
-    lost, kept = (build(cache, TINY, *PLUS, f"train.augment.lose_cloud={share}")[1][0][0].clips for share in (1, 0))
+    lost, kept = (
+        build(cache, TINY, *PLUS, f"train.augment.lose_cloud={share}", f"train.augment.lose_view={share}")[1][0][
+            0
+        ].clips
+        for share in (1, 0)
+    )
     for name, missing in without_cloud(load_config(TINY).prepare.points)._asdict().items():
         assert np.array_equal(getattr(lost, name)[0, 0], missing) and getattr(kept, name).any()
     assert kept.pixels.any() and not lost.pixels.any() and torch.equal(lost.views, kept.views)

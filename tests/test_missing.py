@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, contents, keep_takes, prepare, refusal, take_folder
+from support import PLUS, cli, contents, keep_takes, prepare, refusal, sets, take_folder
 
 import tritemp
 from tritemp.pipeline.cache.clips import ScanReader
@@ -15,6 +15,7 @@ from tritemp.pipeline.core.outages import bridged
 from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.predict.dense import read_dense, read_details
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.train.loop import Trainer
 
 LOST = {1: [0, 3], 6: [5, 6, 7, 8, 9], "cloud": [2, 12, 13, 14, 15, 16]}
 
@@ -116,6 +117,39 @@ def test_the_cache_raw_recordings_and_a_stream_agree(damaged, patched, run, tmp_
         assert bool(graph.entities) == cached[scan.id].presence.any() == (number > 0)
         for other in cached, raw:
             assert streamed[-1].scores == pytest.approx(other[scan.id].scores, abs=2e-3)
+
+
+def test_a_view_that_is_lost_in_training_is_as_a_missing_one(patched, cache, monkeypatch):
+    trained = []
+    monkeypatch.setattr(Trainer, "fit", lambda self, _: trained.append(self.batches))
+    always = sets(*PLUS, "train.augment.lose_view=1", "train.augment.lose_cloud=0", "train.batch=8")
+    cli("cache-features", "--cache", patched)
+    for name, changes in ("features", []), ("pictures", ["model.backbone.frozen=false"]):
+        cli("train", "--cache", cache, "--run", name, *always, *sets(*changes))
+        batches = trained.pop()
+        missing = ScanReader(Cache(patched), (1,), batches.reader.features)[ScanId(2, 0)].views[0]
+        views = batches[0][0].clips.views.numpy()
+        is_lost = np.isclose(views, missing if name == "features" else missing[0, 0]).all(axis=(1, 3, 4, 5))
+        assert (is_lost.sum(axis=1) == 1).all() and is_lost.any(axis=0).all()
+
+
+@pytest.mark.parametrize("has_heights", [True, False])
+def test_a_model_that_was_taught_to_finds_entities_in_the_cloud_alone(damaged, patched, cache, has_heights):
+    data, (scan, *_) = damaged
+    heights = f"model.detector.sees_heights={str(has_heights).lower()}"
+    cli("train", "--cache", cache, "--run", "plus", *sets(*PLUS, heights, "train.epochs=1"))
+    for name, source in (
+        ("cached", ["--cache", patched, "--split", "test"]),
+        ("raw", ["--data", data, "--allow-missing"]),
+    ):
+        cli("predict", "--run", "plus", *source, "--out", name)
+        assert read_dense(Path(name, "predictions.h5")).dense[scan.id].presence.any() == has_heights
+    for cloud in scan.cloud.read(), ():
+        predictor = tritemp.Predictor("plus", scan.cameras, allow_missing=True)
+        predictor.score = lambda arrays, score=predictor.score: (own := score(arrays))._replace(
+            presence=own.presence + 1
+        )
+        assert bool(predictor.push({1: None, 6: scan.photos[6]}, *cloud).entities) == (has_heights and bool(cloud))
 
 
 def test_a_stream_still_refuses_a_mistaken_camera_number(damaged, run):

@@ -154,6 +154,7 @@ def test_people_who_do_the_same_are_told_apart_by_their_colours_also_one_behind_
     (take,) = by_take(graphs, Timeline(1.0), Annotations(dict.fromkeys(graphs, roles)))
     casts = learn_roles([take]).assign(take, looks_of(take, lambda scans: map(photos.get, scans)))
     assert {(name, person.role) for cast in casts for name, person in cast.items()} == {*roles.items()}
+    assert not looks_of(take, lambda scans: [np.full((9, 9, 3), 114, np.uint8)] * len(scans))
 
 
 def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run, cache, own_data, caplog):

@@ -64,6 +64,8 @@ def looks_of(take: TakeGraphs, photos: Photos) -> Looks:
     everywhere, outside = np.zeros((2, 4 * BINS**2))
     boxes = {place: own for place, own in enumerate(map(_staff_boxes, take.graphs)) if own}
     for place, photo in zip(boxes, photos([take.scans[place] for place in boxes]), strict=True):
+        if photo.min() == photo.max():  # It is missing, and the people were found in the cloud.
+            continue
         colours = _colours(np.asarray(Image.fromarray(photo).resize(THUMBNAIL, Image.Resampling.NEAREST)))
         is_free = np.ones(colours.shape[:2], bool)
         torsos |= {(place, name): own for name, own in _torsos(boxes[place], colours, is_free) if len(own)}

@@ -55,6 +55,8 @@ class AugmentSettings(Settings):
     """The cloud moves along the floor by up to so much, on each axis."""
     lose_cloud: Share = 0.0
     """Not in the paper: the share of clips that are trained on as if their cloud were missing."""
+    lose_view: Share = 0.0
+    """The share of the other clips that lose one of the `Config.losable_views`."""
 
 
 class TrainSettings(Settings):
@@ -108,6 +110,11 @@ class Config(Settings):
     loss: LossSettings = LossSettings()
     train: TrainSettings = TrainSettings()
     machine: MachineSettings = MachineSettings()
+
+    def losable_views(self) -> range:
+        """The places of those that the model learns to do without. Only heights can stand in for the first."""
+        has_heights = self.model.detector.sees_heights and self.model.point_temp.enabled
+        return range(0 if has_heights else 1, len(self.model.views) if self.train.augment.lose_view else 0)
 
 
 def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -31,6 +31,7 @@ VERSION_1_PRESETS: dict[str, dict[str, Any]] = {
         "train.augment.shift": 0.0,
         "train.augment.shift_m": 0.0,
         "train.augment.lose_cloud": 0.0,
+        "train.augment.lose_view": 0.0,
     },
     "fast": _VERSION_1_FAST,
     "frozen": _VERSION_1_FAST | {"train.detector_rate": 0.1, "train.schedule": "step"},

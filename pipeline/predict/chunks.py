@@ -47,10 +47,13 @@ class Chunks(Dataset[Clips]):
         return self.reader[scans[0]].size_in_bytes * (len(scans) + self.window - 1)
 
 
-def _in_photos(reader: ScanReader, scans: list[ScanId], scores: WindowScores) -> Iterator[tuple[ScanId, DenseScan]]:
+def _in_photos(
+    inference: Inference, reader: ScanReader, scans: list[ScanId], scores: WindowScores
+) -> Iterator[tuple[ScanId, DenseScan]]:
     cache, view = reader.cache, reader.views[0]
     placement = cache.placement(scans[0], view)
-    return ((scan, dense.in_photo(placement, cache.is_blank(scan, view))) for scan, dense in zip(scans, scores.scans()))
+    for scan, dense in zip(scans, scores.scans()):
+        yield scan, dense.in_photo(placement, cache.is_blank(scan, view) and inference.needs_first_view(reader[scan]))
 
 
 def predict_chunks(
@@ -70,11 +73,11 @@ def predict_chunks(
         for chunk, clips in zip(share, loaded):
             following = Download(tuned(upload(clips, device)))
             if queued:
-                yield from _in_photos(chunks.reader, scans, queued.wait())
+                yield from _in_photos(inference, chunks.reader, scans, queued.wait())
             scans = chunks.scans[chunk]
             queued = following
     if queued:
-        yield from _in_photos(chunks.reader, scans, queued.wait())
+        yield from _in_photos(inference, chunks.reader, scans, queued.wait())
 
 
 def predict_scans(

@@ -28,9 +28,9 @@ class DenseScan(NamedTuple):
     scores: Array
     """[E, E, Z] subject by object"""
 
-    def in_photo(self, placement: Placement, is_blank: bool = False) -> "DenseScan":
-        """From the boxes as the network gives them. Nothing is found in a blank photo."""
-        return self._replace(presence=self.presence * (not is_blank), boxes=placement.boxes_in_photo(self.boxes))
+    def in_photo(self, placement: Placement, is_blind: bool = False) -> "DenseScan":
+        """From the boxes as the network gives them. A blind network finds nothing."""
+        return self._replace(presence=self.presence * (not is_blind), boxes=placement.boxes_in_photo(self.boxes))
 
 
 Dense = dict[ScanId, DenseScan]

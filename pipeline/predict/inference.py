@@ -1,5 +1,6 @@
 """Runs the network without gradients, on clips of the cache or on a stream."""
 
+from collections.abc import Container
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from ...model.network import TriTempOR
 from ...model.tensors import Clips, Outputs, PerFrame
 from ...model.view_temp import ViewTemp
+from ..cache.clips import ScanArrays
 from ..core.compute.hardware import Hardware
 from ..core.compute.transfer import map_tensors
 from ..core.resources import reuse_freed_memory
@@ -64,8 +66,9 @@ def _sliding[Nest](clips: Nest, frames: int, length: int) -> list[Nest]:
 class Inference:
     """A CPU works in bf16 on one frame or window at a time, so that scores do not depend on how scans are batched."""
 
-    def __init__(self, model: TriTempOR, hardware: Hardware) -> None:
+    def __init__(self, model: TriTempOR, hardware: Hardware, losable_views: Container[int] = ()) -> None:
         self.model = model
+        self.losable_views = losable_views
         self.hardware = hardware
         self.backbone = model.backbone
         if not hardware.is_gpu:
@@ -81,6 +84,10 @@ class Inference:
         for mix in self.model.view_temp:
             if self.after_backbone.bf16 and type(mix) is ViewTemp:
                 mix.to(torch.bfloat16)
+
+    def needs_first_view(self, scan: ScanArrays) -> bool:
+        """To find entities. A model that has been taught to can find them in the cloud, if there is one."""
+        return 0 not in self.losable_views or not scan.pixels[0].any()
 
     def announce(self, path: str) -> None:
         """Once, however many splits are predicted on it."""
@@ -112,6 +119,6 @@ class Inference:
 
 def load_inference(model: SavedModel) -> Inference:
     hardware = Hardware.find(model.machine.precision)
-    inference = Inference(load_network(model).to(hardware.device), hardware)
+    inference = Inference(load_network(model).to(hardware.device), hardware, model.config.losable_views())
     inference.fix_weights()
     return inference

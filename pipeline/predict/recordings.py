@@ -96,7 +96,8 @@ def _predict_take(
         if is_start or not voxels:
             tracker = new_tracker(preparer.model)
         arrays = preparer.arrays(frames, tracker.push(voxels) if voxels else None, list(map(scan.cameras.get, views)))
-        yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement, views[0] in scan.blank_views)
+        is_blind = views[0] in scan.blank_views and window.inference.needs_first_view(arrays)
+        yield scan.id, window.push(stack([[arrays]])).in_photo(frames[0].placement, is_blind)
 
 
 class PredictedRecordings(NamedTuple):

@@ -220,6 +220,7 @@ class Predictor:
         self._tracker, self._pace, self._latest_scene = tracker, pace, latest
         frames = [self._shown(tested, view) for view in self.views]
         own_cameras = [scene.cameras[view] for view in self.views] if scene else []
-        dense = self.score(self._preparer.arrays(frames, points, own_cameras))
-        is_blind = self._latest_frames[self.views[0]].reading is None
-        return self._decoder.push(dense.in_photo(frames[0].placement, is_blind)).graph
+        arrays = self._preparer.arrays(frames, points, own_cameras)
+        is_blank = self._latest_frames[self.views[0]].reading is None
+        is_blind = is_blank and self._window.inference.needs_first_view(arrays)
+        return self._decoder.push(self.score(arrays).in_photo(frames[0].placement, is_blind)).graph

@@ -12,15 +12,18 @@ from ..cache.blocks import write_block
 from ..cache.index import add_stage, lock_cache, read_index
 from ..cache.reader import Cache
 from ..cache.stages import Kind, Stage, for_views
+from ..core.arrays import Array
 from ..core.choices import Request
 from ..core.compute.hardware import Hardware
 from ..core.compute.transfer import upload
+from ..core.config import FrameSettings
 from ..core.errors import InputError
 from ..core.jpeg import decode_jpeg
 from ..core.progress import progress_bar
 from ..runs.encoding import encode_pictures, features_of, snapshot
 from ..runs.network import published_backbone
 from ..runs.parts import import_parts, require_named
+from ..transforms.frames import BAR_GREY, frame_size
 
 
 def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardware: Hardware) -> int:
@@ -50,6 +53,12 @@ def store_features(path: Path, backbone: Backbone, views: Sequence[int], hardwar
                 write_block(path / stage.folder / block, columns, cache.fingerprints(stage)[block])
                 bar.update(len(jpegs))
     return total
+
+
+def blank_features(backbone: Backbone, frames: FrameSettings, hardware: Hardware) -> Array:
+    """Those that a cache holds of a missing view."""
+    frame = torch.full((1, *frame_size(frames), 3), BAR_GREY, dtype=torch.uint8, device=hardware.device)
+    return encode_pictures(snapshot(backbone.to(hardware.device), hardware), frame, hardware)[0].cpu().numpy()
 
 
 def cache_features(path: Path, request: Request, parts: Parts | None = None) -> int:

@@ -56,6 +56,7 @@ class _Variant(NamedTuple):
         )
         unused = (
             *(() if model.point_temp.enabled else of_points),
+            *(() if config.losable_views() else ("train.augment.lose_view",)),
             *(() if model.spots.enabled else ("model.spots.", "loss.spots")),
             *(() if model.detector.from_peaks else ("model.detector.sees_rivals",)),
         )

@@ -20,6 +20,10 @@ def _without_cloud(scan: ScanArrays) -> ScanArrays:
     return ScanArrays(scan.views, Neighbourhoods(*map(np.zeros_like, scan.points)), np.zeros_like(scan.pixels))
 
 
+def _without_view(scan: ScanArrays, place: int, blank: Array) -> ScanArrays:
+    return scan._replace(views=[np.full_like(own, blank) if at == place else own for at, own in enumerate(scan.views)])
+
+
 class Augmentation(NamedTuple):
     size: Size | None = None
     """None keeps that of the cache."""
@@ -29,6 +33,8 @@ class Augmentation(NamedTuple):
     saturation: float = 1.0
     shift: Shift | None = None
     lose_cloud: bool = False
+    lost_view: int | None = None
+    """Its place among the model's views."""
 
     @classmethod
     def draw(cls, settings: AugmentSettings, size: Size | None, rng: np.random.Generator) -> "Augmentation":
@@ -57,12 +63,16 @@ class Augmentation(NamedTuple):
         return scan._replace(views=[cv2.flip(view, 1) for view in views], pixels=pixels)
 
     def apply(
-        self, scans: list[ScanArrays], graphs: list[GraphArrays], has_pictures: bool
+        self, scans: list[ScanArrays], graphs: list[GraphArrays], has_pictures: bool, blank: Array | None
     ) -> tuple[list[ScanArrays], list[GraphArrays]]:
+        """`blank` is what the scans would hold of a missing view."""
         if has_pictures:
             scans, graphs = self.clip(scans), list(map(self.graph, graphs))
         if self.shift:
             scans, graphs = self.shift.apply(scans, graphs)
+        if self.lost_view is not None:
+            assert blank is not None
+            scans = [_without_view(scan, self.lost_view, blank) for scan in scans]
         return list(map(_without_cloud, scans)) if self.lose_cloud else scans, graphs
 
     def graph(self, arrays: GraphArrays) -> GraphArrays:

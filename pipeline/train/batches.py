@@ -15,7 +15,7 @@ from ..core.arrays import Array
 from ..core.config import Config
 from ..core.errors import InputError
 from ..core.takes import ScanId
-from ..transforms.frames import Size, frame_size
+from ..transforms.frames import BAR_GREY, Size, frame_size
 from .augment import Augmentation
 from .shift import Shift
 
@@ -49,8 +49,17 @@ def _shuffled(seed: int, round_number: int, count: int) -> Array:
 class TrainingBatches(Dataset[list[Batch]]):
     """Item s is this process's share of update s, in one batch for each accumulation step."""
 
-    def __init__(self, reader: ScanReader, config: Config, process: int = 0, processes: int = 1) -> None:
+    def __init__(
+        self,
+        reader: ScanReader,
+        config: Config,
+        process: int = 0,
+        processes: int = 1,
+        blank_features: Array | None = None,
+    ) -> None:
+        """If views are to be lost from cached features, it needs the features of a blank frame."""
         self.reader = reader
+        self.blank = blank_features if reader.features else np.array(BAR_GREY)
         self.config = config
         self.process = process
         self.processes = processes
@@ -98,9 +107,11 @@ class TrainingBatches(Dataset[list[Batch]]):
             drawn = [Augmentation.draw(train.augment, self._size(side), rng) for _ in scans]
         if train.augment.shift or train.augment.shift_m:
             drawn = [own._replace(shift=Shift.draw(train.augment, len(self.config.model.views), rng)) for own in drawn]
-        return [
-            (scan, own._replace(lose_cloud=rng.random() < train.augment.lose_cloud)) for scan, own in zip(scans, drawn)
-        ]
+        drawn = [own._replace(lose_cloud=rng.random() < train.augment.lose_cloud) for own in drawn]
+        for at, own in enumerate(drawn if (views := self.config.losable_views()) else ()):
+            if not own.lose_cloud and rng.random() < train.augment.lose_view:
+                drawn[at] = own._replace(lost_view=int(rng.choice(views)))
+        return list(zip(scans, drawn))
 
     def scans(self, step: int) -> list[ScanId]:
         """The samples of an update, over all processes."""
@@ -120,6 +131,7 @@ class TrainingBatches(Dataset[list[Batch]]):
                 self.reader.clip(last, samples + model.window - 1),
                 [self.graphs.get(scan, self.unlabelled) for scan in scans],
                 has_pictures=not self.reader.features,
+                blank=self.blank,
             )
             clips.append(clip)
             graphs += labels

@@ -16,7 +16,7 @@ from ..core.config import Config, leaves
 from ..core.errors import InputError, is_out_of_memory, warn
 from ..core.progress import tell
 from ..core.writing import lock_folder
-from ..prepare.features import store_features
+from ..prepare.features import blank_features, store_features
 from ..runs.encoding import features_of
 from ..runs.record import CHECKPOINT, LAST, write_run
 from ..runs.weights import Progress, Weights
@@ -104,7 +104,10 @@ def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
             tell(remark)
         warn(*plan.cache.outdated())
     reader = _reader(plan.cache, objective, accelerator)
-    batches = TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes)
+    blank = None
+    if reader.features and config.losable_views():
+        blank = blank_features(objective.model.backbone, plan.cache.index.prepare.frames, hardware)
+    batches = TrainingBatches(reader, config, accelerator.process_index, accelerator.num_processes, blank)
     if config.model.spots.enabled and not progress.step:
         _calibrate_spots(objective, reader)
     record.total_steps = len(batches)

@@ -30,7 +30,7 @@ class Validation:
         accelerator: Accelerator,
         stop: StopRequest,
     ) -> None:
-        self.inference = Inference(model, hardware)
+        self.inference = Inference(model, hardware, config.losable_views())
         self.machine = config.machine
         self.stop = stop
         self.workers = 0
