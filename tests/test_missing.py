@@ -14,7 +14,9 @@ from tritemp.pipeline.core.errors import InputError, Problems
 from tritemp.pipeline.core.outages import bridged
 from tritemp.pipeline.core.takes import ScanId
 from tritemp.pipeline.predict.dense import read_dense, read_details
+from tritemp.pipeline.sources.clouds import UNSEEN_GREY
 from tritemp.pipeline.sources.dataset import open_dataset
+from tritemp.pipeline.sources.missing import with_stand_ins
 from tritemp.pipeline.train.loop import Trainer
 
 LOST = {1: [0, 3], 6: [5, 6, 7, 8, 9], "cloud": [2, 12, 13, 14, 15, 16]}
@@ -99,6 +101,24 @@ def test_each_depth_map_is_bridged_alone(caplog):
     assert "3 repeat the last one, and 2 go without" in caplog.text
     sizes = [len(Cache(Path("cache")).cloud(scan.id).points_m) for scan in scans]
     assert 0 < max(sizes[5:7]) < 0.8 * min(sizes[:5])
+
+
+def test_a_depth_map_outlasts_its_photo_in_grey(run):
+    cli("simulate", "room", "--scans", 6, "--width", 192, "--take", 2, "--depth", "--workers", 1)
+    scans = open_dataset(Path("room"), Problems()).takes[2]
+    whole = scans[-1].cloud.read()
+    for scan in scans[1:]:
+        scan.photos[6].unlink()
+    cloud = with_stand_ins(open_dataset(Path("room"), Problems()), (1, 6), Problems()).takes[2][-1].cloud.read()
+    assert np.array_equal(cloud.points_m, whole.points_m) and 0.2 < (cloud.colours == UNSEEN_GREY).mean() < 0.8
+    cli(*prepare("room", "--allow-missing"))
+    predictor, fused = tritemp.Predictor(run, scans[0].cameras, allow_missing=True), []
+    predictor.score = lambda arrays, score=predictor.score: fused.append(arrays.points.anchors_m) or score(arrays)
+    depth = {number: view.depth for number, view in zip((1, 6), scans[0].cloud.views, strict=True)}
+    for second in scans[0].photos[6], None:
+        predictor.reset()
+        predictor.push({1: scans[0].photos[1], 6: second}, depth=depth)
+    assert np.array_equal(*fused)
 
 
 def test_the_cache_raw_recordings_and_a_stream_agree(damaged, patched, run, tmp_path):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import f1_score
-from support import REAL_LABELS, SHARED, cli, edit_json, needs_real_files, prepare, refusal, take_folder
+from support import REAL_LABELS, SHARED, cli, edit_json, keep_takes, needs_real_files, prepare, refusal, take_folder
 
 import tritemp
 from tritemp.pipeline.answers.learnt import Learnt, learn
@@ -120,6 +120,7 @@ def test_a_false_start_goes_to_the_action_that_follows_unless_the_labels_show_it
     learnt = learn([take("TSSSS.DDDD.TTTT")])
     assert told("DDSSSS...TDDD", learnt) == [("S", 0, 6), ("T", 9, 10), ("D", 10, 13)]
     assert [len(told(doing, learnt)) for doing in ("DDDSSSS", "DDSS", "D.SSSS", "SSSSD")] == [2] * 4
+    assert told("DSDSSSS", learnt) == told("SDDSSSS", learnt) == [("S", 0, 7)]
     assert len(told("DDSSSS", Learnt())) == 2
 
 
@@ -181,6 +182,8 @@ def test_an_export_tells_of_new_recordings_what_its_run_tells_of_their_cache(run
     assert "--allow-missing" in refusal(*video, "-15", "--data", own_data)
     assert "--allow-missing" in refusal(*of_file, "--data", own_data)
     assert "Without photos" not in cli(*of_file[:-1], "gaps", "--data", own_data, "--allow-missing")
+    said = cli("summary", "--run", "model", "--data", keep_takes(own_data, 2), "--allow-missing", "--out", "blind")
+    assert "In 5 scans of take 2 nothing was found" in said
     with h5py.File(shutil.copytree("raw/predictions", "odd") + "/predictions.h5", "r+") as file:
         file["boxes"][3] = np.inf
     assert "not fractions of the photo" in cli("summary", "--predictions", "odd/predictions.json", "--out", "odd-out")

@@ -45,16 +45,17 @@ def _joined(fragments: list[Action]) -> list[Action]:
     return actions
 
 
-def _without_false_starts(actions: list[Action], lasting: Collection[str]) -> list[Action]:
+def _without_false_starts(fragments: list[Action], lasting: Collection[str]) -> list[Action]:
     """Of one pair, in order. In an action's first moments, a model has not yet seen what tells it from its like."""
-    kept = actions[:1]
-    for action in actions[1:]:
-        before = kept[-1]
+    kept = fragments[-1:]
+    for before in reversed(fragments[:-1]):
+        action = kept[-1]
         is_brief = before.duration_s <= MAX_BREAK_S and before.duration_s < action.duration_s
         if is_brief and before.predicate in lasting and before.end_s == action.start_s:
-            action = action._replace(start_s=kept.pop().start_s)
-        kept.append(action)
-    return kept
+            kept[-1] = action._replace(start_s=before.start_s)
+        else:
+            kept.append(before)
+    return kept[::-1]
 
 
 def _episodes_s(take: TakeGraphs) -> Iterator[tuple[str, float]]:
@@ -82,7 +83,7 @@ def actions_of(
     fragments = [Action(*relation, timeline.start_s(scans[0]), timeline.end_s(scans[-1])) for relation, scans in events]
     fragments.sort(key=lambda own: (own.subject, own.object, own.start_s))
     by_pair = groupby(fragments, lambda own: (own.subject, own.object))
-    actions = (action for _, own in by_pair for action in _without_false_starts(_joined(list(own)), lasting))
+    actions = (action for _, own in by_pair for action in _joined(_without_false_starts(list(own), lasting)))
     return sorted(actions, key=lambda own: (own.start_s, own))
 
 

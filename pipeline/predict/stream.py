@@ -20,7 +20,7 @@ from ..core.outages import Latest
 from ..core.progress import tell
 from ..core.resources import allowed_cpus
 from ..runs.saved import SavedModel, open_model
-from ..sources.clouds import fuse
+from ..sources.clouds import fuse, without_colours
 from ..sources.geometry import overlap_findings
 from ..transforms.points import AnchorTracker
 from .decoding import Decoder
@@ -124,7 +124,7 @@ class Predictor:
     def _fused(self, depth: Mapping[int, Array | Path | str], photos: Mapping[int, Photo]) -> Cloud:
         if not isinstance(depth, Mapping) or not depth:
             raise ValueError("give depth as depth maps by camera number")
-        if bare := [view for view in depth if view not in photos]:
+        if not self._allow_missing and (bare := [view for view in depth if view not in photos]):
             raise ValueError(f"each depth map needs its camera's photo, for the cloud's colours, and {bare} have none")
         readings = {}
         for view, given in sorted(depth.items()):
@@ -135,7 +135,9 @@ class Predictor:
             overlap_findings(list(readings.values()), "Are the depth's step and the calibration's unit right?")
         )
         return fuse(
-            sensor.unproject(steps, partial(as_picture, photos[view], sensor.camera))
+            sensor.unproject(
+                steps, partial(as_picture, photos[view], sensor.camera) if view in photos else without_colours
+            )
             for view, (sensor, steps) in readings.items()
         )
 
@@ -149,8 +151,7 @@ class Predictor:
         if depth is not None and points_m is not None:
             raise ValueError("give a cloud or depth maps, not both")
         if self._allow_missing and points_m is None and colours is None and isinstance(depth, Mapping | None):
-            lost = self._rig.rig.colour.keys() - photos.keys()
-            depth = {view: own for view, own in (depth or {}).items() if own is not None and view not in lost}
+            depth = {view: own for view, own in (depth or {}).items() if own is not None}
             if not depth:
                 return None
         if depth is not None:

@@ -80,6 +80,8 @@ class Summary:
             yield SIMULATED
         yield from exposure(self.origin, [take])
         yield from self.origin.about_missing() if self.origin else ()
+        if self.origin and self.origin.incomplete and (empty := sum(not own.entities for own in story.take.graphs)):
+            yield f"In {empty:,} scans of take {take} nothing was found, so the totals may be too short."
         if take in story.learnt.takes and (self.origin is None or exposure(self.origin, [take])):
             yield f"Not held out: the model's roles and phases were learnt from a take {take}."
         if self.manifest.staff and self.manifest.patient and not story.take.names(self.manifest.patient):

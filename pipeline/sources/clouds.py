@@ -91,8 +91,8 @@ def _rays(camera: Camera, width: int, stride: int) -> Array:
 
 
 def without_colours(_: object) -> Array:
-    """Stands in for the photo where only the points are wanted."""
-    return np.zeros((1, 1, 3), np.uint8)
+    """Stands in for a photo that is missing, or where only the points are wanted."""
+    return np.full((1, 1, 3), UNSEEN_GREY, np.uint8)
 
 
 def fuse(clouds: Iterable[Cloud]) -> Cloud:
@@ -102,13 +102,15 @@ def fuse(clouds: Iterable[Cloud]) -> Cloud:
 class DepthView(NamedTuple):
     sensor: DepthSensor
     depth: Path
-    photo: PhotoSource
+    photo: PhotoSource | None
+    """None if it is missing."""
 
     def read_steps(self) -> Array:
         return read_depth(self.depth, self.sensor.depth_camera)
 
     def read(self) -> Cloud:
-        return self.sensor.unproject(self.read_steps(), partial(read_source, self.photo, self.sensor.camera))
+        photo = partial(read_source, self.photo, self.sensor.camera) if self.photo else without_colours
+        return self.sensor.unproject(self.read_steps(), photo)
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,16 @@ class DepthMaps:
     views: tuple[DepthView, ...]
 
     def files(self) -> list[PhotoSource]:
-        return [source for view in self.views for source in (view.depth, view.photo)]
+        return [source for view in self.views for source in (view.depth, view.photo) if source]
 
     def inspect(self) -> None:
         problems = Problems([] if self.views else ["A scan has no calibrated camera to fuse its cloud from."])
         for view in self.views:
             with problems.collect():
                 inspect_depth(view.depth, view.sensor.depth_camera)
-            with problems.collect():
-                inspect_source(view.photo, view.sensor.camera)
+            if view.photo:
+                with problems.collect():
+                    inspect_source(view.photo, view.sensor.camera)
         if problems.errors:
             raise InputError("\n".join(problems.errors))
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 from ..core.errors import Problems, short_list
 from ..core.outages import CLOUD, Sensor, bridged
-from .clouds import CloudFile, DepthMaps
+from .clouds import CloudFile, DepthMaps, DepthView
 from .dataset import Dataset
 from .photos import PhotoSource, file_of, inspect_source
 from .recording import Scan
@@ -45,6 +46,15 @@ class _Take:
     def _photos(self, view: int) -> list[PhotoSource | None]:
         return self._bridge(view, f"the photo of camera {view}", [scan.photos.get(view) for scan in self.scans], _exist)
 
+    def _depth_views(self, listed: list[DepthView | None], example: Path) -> list[DepthView | None]:
+        """One camera's. Once its last photo is too old, a depth map goes without colours."""
+        title = f"a depth map with its photo, of the camera that has {example.name}"
+        found = self._bridge(CLOUD, title, listed, lambda view: _exist(*DepthMaps((view,)).files()))
+        return [
+            own._replace(photo=None) if not view and own and own.depth.exists() else view
+            for view, own in zip(found, listed)
+        ]
+
     def _depth_maps(self) -> list[DepthMaps | None]:
         """Each camera's is bridged alone, so a cloud is lost only if all are."""
         by_scan = [
@@ -53,13 +63,7 @@ class _Take:
         ]
         examples = {sensor: view.depth for views in reversed(by_scan) for sensor, view in views.items()}
         columns = [
-            self._bridge(
-                CLOUD,
-                f"the depth map or photo of the camera whose first is {example.name}",
-                [views.get(sensor) for views in by_scan],
-                lambda view: _exist(view.depth, view.photo),
-            )
-            for sensor, example in examples.items()
+            self._depth_views([views.get(sensor) for views in by_scan], example) for sensor, example in examples.items()
         ]
         return [DepthMaps(tuple(filter(None, views))) if any(views) else None for views in zip(*columns)]
 

@@ -67,7 +67,7 @@ def _registration(view: DepthView, depth_m: Array) -> Iterator[Finding]:
     topic = f"depth of {view.sensor.camera}"
     if not depth_m.any():
         yield Finding("depth", f"depth maps such as {view.depth} hold no reading.", topic)
-    elif view.sensor.own_camera is None:
+    elif view.photo and view.sensor.own_camera is None:
         photo = read_source(view.photo, view.sensor.camera, (0, registration.WIDTH_PX))
         misfit = registration.misfit(1000 * depth_m, photo)
         if misfit and misfit.gain > MIN_REGISTRATION_GAIN:
