@@ -31,12 +31,12 @@ Looks = Mapping[Sighting, Array]
 
 def _colours(rgb: Array) -> Array:
     logs = np.log(rgb + np.float32(4))
-    return np.asarray(logs - (1 - BRIGHTNESS) * logs.mean(axis=-1, keepdims=True))
+    return np.asarray(logs @ (np.eye(3, dtype=np.float32) - (1 - BRIGHTNESS) / 3))
 
 
 def _bins(colours: Array) -> Array:
     """By red and blue against green."""
-    steps = ((colours[..., ::2] - colours[..., 1:2]) // BIN + BINS).clip(0, 2 * BINS - 1).astype(np.int16)
+    steps = ((colours[..., ::2] - colours[..., 1:2]) / BIN + BINS).clip(0, 2 * BINS - 1).astype(np.int16)
     return np.asarray(steps[..., 0] * 2 * BINS + steps[..., 1])
 
 

@@ -21,6 +21,8 @@ from ..core.files import PARTIAL, write_json
 from .stages import Stage
 
 METADATA = "zarr.json"
+SMALL_BYTES = 2**16
+"""An array up to this size is one chunk: Zarr takes longer over each chunk than over so many bytes."""
 Columns = Mapping[str, Sequence[Array]]
 """For each array, a value for each row. Values may differ in their last dimension."""
 
@@ -56,7 +58,7 @@ def _write_array(path: Path, rows: Sequence[Array]) -> Array:
         path,
         shape=table.shape,
         dtype=table.dtype,
-        chunks=(1, *table.shape[1:]),
+        chunks=table.shape if table.nbytes <= SMALL_BYTES else (1, *table.shape[1:]),
         shards=table.shape,
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle=shuffle), Crc32cCodec()],
         config={"write_empty_chunks": True},
