@@ -67,7 +67,7 @@ seeds fp32 4 machine.precision=fp32
 seeds clips 3 train.batch=16 train.clip=4
 seeds longer 3 train.batch=16 train.clip=4 train.epochs=25 train.validate_every=5
 seeds pairs 3 train.batch=16 train.clip=2
-seeds fp32-pairs 2 train.batch=16 train.clip=2 machine.precision=fp32
+seeds fp32-pairs 3 train.batch=16 train.clip=2 machine.precision=fp32
 seeds scaled 1 train.batch=32 train.clip=4 train.learning_rate=4e-3
 tritemp compare speed/*
 
