@@ -6,7 +6,9 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from itertools import chain
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -21,8 +23,11 @@ from torch import nn
 import tritemp
 from tritemp.pipeline.cache.clips import ScanReader
 from tritemp.pipeline.cache.reader import Cache
+from tritemp.pipeline.core.errors import InputError
+from tritemp.pipeline.core.writing import lock_folder
 from tritemp.pipeline.runs.record import read_metrics
 from tritemp.pipeline.runs.weights import Weights
+from tritemp.pipeline.studies import sharing
 from tritemp.pipeline.train.loop import Trainer
 from tritemp.pipeline.train.step import Objective
 from tritemp.pipeline.train.stopping import StopRequest
@@ -259,6 +264,26 @@ def test_each_study_trains_different_models_and_ends_in_a_table(cache, study, va
     cli("ablate", study, "--cache", cache, "--seeds", 1, "--out", "out", *sets("train.epochs=1", "train.batch=20"))
     assert len(pd.read_csv(f"out/tables/{study}/compare.csv")) == variants
     assert len({json.dumps(json.loads(p.read_text())["config"]) for p in tmp_path.glob("out/*/*/run.json")}) == variants
+
+
+def test_a_study_passes_over_a_run_that_another_command_has_and_takes_it_over_when_that_one_dies(cache, monkeypatch):
+    Path("two.toml").write_text("first = {}\nsecond = { model.window = 2 }")
+    words = "ablate", "two.toml", "--cache", cache, "--seeds", 1, "--out", "out"
+    trained_meanwhile = []
+    with ExitStack() as other_command:
+        other_command.enter_context(lock_folder(Path("out/.claims/first-seed-0"), "claim"))
+
+        def pause(_):
+            trained_meanwhile.append([path.parts[1] for path in Path("out").glob("*/seed-0/last.safetensors")])
+            other_command.close()
+
+        monkeypatch.setattr(sharing, "time", SimpleNamespace(sleep=pause))
+        cli(*words, *sets("train.epochs=1", "train.batch=20"))
+    assert trained_meanwhile == [["second"]]
+    assert pd.read_csv("out/tables/two/compare.csv").method.tolist() == ["first", "second"]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="torchrun"):
+        tritemp.ablate("two.toml", cache)
 
 
 def test_compare_pools_seeds_and_nothing_else(cache):

@@ -20,6 +20,10 @@ NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)
 """The last is the kernel's own ENOTSUPP, which Lustre and GPFS pass on."""
 
 
+class Busy(InputError):
+    """Another command holds a folder, so the same request may succeed later."""
+
+
 def can_write(path: Path) -> bool:
     return os.access(next(place for place in (path, *path.absolute().parents) if place.exists()), os.W_OK)
 
@@ -45,7 +49,7 @@ def _claim(folder: Path) -> Iterator[None]:
         with path.open("x") as file:
             file.write(f"process {os.getpid()} on {socket.gethostname()}")
     except FileExistsError:
-        raise InputError(
+        raise Busy(
             f"{folder} was claimed by {path.read_text() or 'a process'}, and this file system has no locks to tell "
             f"whether that is still running. If it is not, remove {path}."
         ) from None
@@ -62,7 +66,7 @@ def _lock(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             has_locks = True
         except BlockingIOError:
-            raise InputError(f"Another tritemp command is writing {folder}. Wait for it to end.") from None
+            raise Busy(f"Another tritemp command is writing {folder}. Wait for it to end.") from None
         except OSError as error:
             if error.errno not in NO_LOCKS:
                 raise

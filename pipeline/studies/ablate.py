@@ -1,7 +1,9 @@
 """`tritemp ablate`: trains every variant of a study for every seed, on one cache, and compares them."""
 
+import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ from ..runs.saved import open_model
 from ..train.plan import changed_parts, changed_settings, check_cache_fits, fitted_to_vocabulary, plan_run
 from ..train.start import train_run
 from .compare import Comparison, tabulate
+from .sharing import in_turn, share
 from .variants import read_variants
 
 
@@ -131,8 +134,20 @@ def _plan(
     return plan
 
 
+def _train(name: str, variant: _Variant, seed: int, cache: Path) -> None:
+    tell(f"{name}, seed {seed}")
+    run = plan_run(cache, variant.runs[seed], Request.read(variant.seeded(seed)), parts=Parts(**variant.parts))
+    if train_run(run).interrupted:
+        raise InputError("The study was stopped. Run the same command to resume it.")
+
+
 def _evaluate(variant: _Variant, cache: Cache, split: Split | None) -> list[Evaluation]:
     return [evaluate_run(open_model(run, parts=Parts(**variant.parts)), cache, split) for run in variant.runs]
+
+
+def _compare(plan: Mapping[str, _Variant], cache: Path, split: Split | None, tables: Path) -> Comparison:
+    opened = Cache(cache)  # It may have gained features.
+    return tabulate({name: _evaluate(variant, opened, split) for name, variant in plan.items()}, tables)
 
 
 def run_study(
@@ -144,7 +159,9 @@ def run_study(
     split: Split | None = None,
     parts: Parts | None = None,
 ) -> Comparison:
-    """Finished runs are kept, and shared with other studies in the same `out`."""
+    """Finished runs are kept, and shared with other studies in the same `out`. So is the work, if they run at once."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("A study does not run under torchrun. Start the same command once for each GPU instead.")
     if seeds < 1:
         raise InputError(f"A study needs at least one seed, not {seeds}.")
     opened = Cache(cache)
@@ -156,15 +173,15 @@ def run_study(
         from .embeddings import draw_embeddings
 
         models = [read_embeddings(opened, model) for model in text_models(opened)]
-        lines = [terminal_text(draw_embeddings(models, list(opened.manifest.predicates), tables)), ""]
-    for seed in range(seeds):
-        for name, variant in plan.items():
-            tell(f"{name}, seed {seed}")
-            run = plan_run(cache, variant.runs[seed], Request.read(variant.seeded(seed)), parts=Parts(**variant.parts))
-            if train_run(run).interrupted:
-                raise InputError("The study was stopped. Run the same command to resume it.")
-    opened = Cache(cache)  # It may have gained features.
-    comparison = tabulate({name: _evaluate(variant, opened, split) for name, variant in plan.items()}, tables)
+        draw = partial(draw_embeddings, models, list(opened.manifest.predicates), tables)
+        lines = [terminal_text(in_turn("tables", draw, out)), ""]
+    trainings = {
+        f"{variant.runs[seed].parent.name}-seed-{seed}": partial(_train, name, variant, seed, cache)
+        for seed in range(seeds)
+        for name, variant in plan.items()
+    }
+    share(trainings, out)
+    comparison = in_turn("tables", partial(_compare, plan, cache, split, tables), out)
     firsts = {id(variant): name for name, variant in reversed(plan.items())}
     twins = [
         f"With these settings {name!r} is the same model as {firsts[id(variant)]!r}."

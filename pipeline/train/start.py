@@ -15,7 +15,7 @@ from ..core.compute.transfer import upload
 from ..core.config import Config, leaves
 from ..core.errors import InputError, is_out_of_memory, warn
 from ..core.progress import tell
-from ..core.writing import lock_folder
+from ..core.writing import Busy, lock_folder
 from ..prepare.features import blank_features, store_features
 from ..runs.encoding import features_of
 from ..runs.record import CHECKPOINT, LAST, write_run
@@ -115,7 +115,7 @@ def train_run(plan: RunPlan, max_steps: int | None = None) -> Trained:
     interrupted = False
     with lock_folder(run, "run") if accelerator.is_main_process else nullcontext(), _explaining_memory(config):
         if _progress(run) != progress:
-            raise InputError(f"Another command has just trained {run} further. Run this one again.")
+            raise Busy(f"Another command has just trained {run} further. Run this one again.")
         if progress.step < last_step or progress.validation_is_due:
             if accelerator.is_main_process:
                 write_run(run, record)
