@@ -109,7 +109,9 @@ def test_a_depth_map_outlasts_its_photo_in_grey(run):
     whole = scans[-1].cloud.read()
     for scan in scans[1:]:
         scan.photos[6].unlink()
-    cloud = with_stand_ins(open_dataset(Path("room"), Problems()), (1, 6), Problems()).takes[2][-1].cloud.read()
+    problems = Problems()
+    cloud = with_stand_ins(open_dataset(Path("room"), Problems()), (1, 6), problems).takes[2][-1].cloud.read()
+    assert any(line.endswith("2 go without. Of those, 2 keep their depth map, in grey.") for line in problems.warnings)
     assert np.array_equal(cloud.points_m, whole.points_m) and 0.2 < (cloud.colours == UNSEEN_GREY).mean() < 0.8
     cli(*prepare("room", "--allow-missing"))
     predictor, fused = tritemp.Predictor(run, scans[0].cameras, allow_missing=True), []

@@ -114,7 +114,9 @@ class Config(Settings):
     def losable_views(self) -> range:
         """The places of those that the model learns to do without. Only heights can stand in for the first."""
         has_heights = self.model.detector.sees_heights and self.model.point_temp.enabled
-        return range(0 if has_heights else 1, len(self.model.views) if self.train.augment.lose_view else 0)
+        augment = self.train.augment
+        loses_views = augment.lose_view > 0 and augment.lose_cloud < 1
+        return range(0 if has_heights else 1, len(self.model.views) if loses_views else 0)
 
 
 def leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

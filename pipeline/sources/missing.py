@@ -50,10 +50,14 @@ class _Take:
         """One camera's. Once its last photo is too old, a depth map goes without colours."""
         title = f"a depth map with its photo, of the camera that has {example.name}"
         found = self._bridge(CLOUD, title, listed, lambda view: _exist(*DepthMaps((view,)).files()))
-        return [
-            own._replace(photo=None) if not view and own and own.depth.exists() else view
-            for view, own in zip(found, listed)
-        ]
+        grey = {
+            at: own._replace(photo=None)
+            for at, own in enumerate(listed)
+            if own and not found[at] and own.depth.exists()
+        }
+        if grey:
+            self.problems.warnings[-1] += f" Of those, {len(grey):,} keep their depth map, in grey."
+        return [grey.get(at, view) for at, view in enumerate(found)]
 
     def _depth_maps(self) -> list[DepthMaps | None]:
         """Each camera's is bridged alone, so a cloud is lost only if all are."""
