@@ -200,8 +200,8 @@ def test_the_plus_study_goes_from_the_demo_to_the_papers_modules_by_one_addition
     variants = read_variants("plus", Cache(cache), demo.model)
     rows = {name: override(demo, changes.settings) for name, changes in variants.items()}
     assert rows["plus"] == demo and rows["paper's modules"].train == paper.train
-    steps = [differences(*pair) for pair in pairwise(list(rows.values())[:9])]
-    assert list(map(len, steps)) == [1, 1, 1, 1, 1, 1, 2, 1]  # There is a shift of the views, and one of the cloud.
+    steps = [differences(*pair) for pair in pairwise(list(rows.values())[:8])]
+    assert list(map(len, steps)) == [2, 1, 2, 1, 1, 1, 1]  # Two: one for the views, one for the cloud.
     assert differences(rows["paper's modules"].model, paper.model) == ["spots.width: 32 -> 64"]
 
 
@@ -210,6 +210,11 @@ def test_a_variant_can_only_be_like_one_above_it(cache, like):
     Path("study.toml").write_text(f"full = {{}}\nshort = {{ like = {like}, model.window = 2 }}\nlater = {{}}")
     message = refusal("ablate", "study.toml", "--cache", cache)
     assert "'short' is like" in message and "full" in message.partition("above it.")[2]
+
+
+def test_a_model_that_never_had_a_cloud_in_training_has_not_learnt_to_do_without_a_view():
+    assert list(load_config("demo").losable_views()) == [0, 1]
+    assert not load_config("demo", ["train.augment.lose_cloud=1.0"]).losable_views()
 
 
 def test_a_study_says_when_an_addition_has_nothing_to_work_on(cache):
