@@ -267,7 +267,7 @@ def test_each_study_trains_different_models_and_ends_in_a_table(cache, study, va
 
 
 def test_a_study_passes_over_a_run_that_another_command_has_and_takes_it_over_when_that_one_dies(cache, monkeypatch):
-    Path("two.toml").write_text("first = {}\nsecond = { model.window = 2 }")
+    Path("two.toml").write_text("first = {}\nsecond = { model.window = 2, train.epochs = 1 }")
     words = "ablate", "two.toml", "--cache", cache, "--seeds", 1, "--out", "out"
     trained_meanwhile = []
     with ExitStack() as other_command:
@@ -275,12 +275,14 @@ def test_a_study_passes_over_a_run_that_another_command_has_and_takes_it_over_wh
 
         def pause(_):
             trained_meanwhile.append([path.parts[1] for path in Path("out").glob("*/seed-0/last.safetensors")])
+            assert "Another command is at 'first'" in refusal(*words, *sets("train.epochs=2", "train.batch=20"))
             other_command.close()
 
         monkeypatch.setattr(sharing, "time", SimpleNamespace(sleep=pause))
         cli(*words, *sets("train.epochs=1", "train.batch=20"))
     assert trained_meanwhile == [["second"]]
-    assert pd.read_csv("out/tables/two/compare.csv").method.tolist() == ["first", "second"]
+    table = pd.read_csv("out/tables/two/compare.csv")
+    assert table.method.tolist() == ["first", "second"] and table.takes.tolist() == [2, 2]
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(InputError, match="torchrun"):
         tritemp.ablate("two.toml", cache)

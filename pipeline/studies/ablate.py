@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ..core.files import digest
 from ..core.manifest import Split
 from ..core.progress import tell
 from ..core.tables import terminal_text
+from ..core.writing import can_write
 from ..report.evaluate import evaluate_run
 from ..report.evaluation import Evaluation
 from ..runs.code_hash import code_hash
@@ -29,7 +31,7 @@ from ..runs.saved import open_model
 from ..train.plan import changed_parts, changed_settings, check_cache_fits, fitted_to_vocabulary, plan_run
 from ..train.start import train_run
 from .compare import Comparison, tabulate
-from .sharing import in_turn, share
+from .sharing import first_word, in_turn, share
 from .variants import read_variants
 
 
@@ -47,7 +49,7 @@ class _Variant(NamedTuple):
     def seeded(self, seed: int) -> Config:
         return override(self.config, {"train.seed": seed})
 
-    def identity(self) -> str:
+    def identity(self, *ignored: str) -> str:
         """Kernels that no view uses make no difference, nor do the settings of a branch that is off."""
         model = self.config.model
         config = override(self.config, {"model.view_temp.kernels": model.kernels_by_view()})
@@ -58,6 +60,7 @@ class _Variant(NamedTuple):
             "train.augment.lose_cloud",
         )
         unused = (
+            *ignored,
             *(() if model.point_temp.enabled else of_points),
             *(() if config.losable_views() else ("train.augment.lose_view",)),
             *(() if model.spots.enabled else ("model.spots.", "loss.spots")),
@@ -91,7 +94,7 @@ def _require_same_runs(name: str, variant: _Variant, cache: Cache, started: Mapp
         if changed := changed_settings(started[run], variant.seeded(seed)) + changed_parts(started[run], variant.parts):
             raise InputError(
                 f"{run} was trained with other settings than {name!r} has now ({'; '.join(changed)}). "
-                "Give the earlier ones with --set, or name another --out."
+                "Give the earlier ones with --set, remove that run, or name another --out."
             )
         require_same_inputs(run, started[run], cache, "Name another --out.")
 
@@ -134,6 +137,17 @@ def _plan(
     return plan
 
 
+@contextmanager
+def _agreeing(plan: Mapping[str, _Variant], out: Path) -> Iterator[None]:
+    """With the commands that are at work in `out`, whose runs may have no weights yet."""
+    with ExitStack() as stack:
+        for name, variant in plan.items():
+            own = variant.identity("machine.", "name", "train.seed")
+            if stack.enter_context(first_word(variant.runs[0].parent.name, own, out)) != own:
+                raise InputError(f"Another command is at {name!r} in {out}, with other settings. Name another --out.")
+        yield
+
+
 def _train(name: str, variant: _Variant, seed: int, cache: Path) -> None:
     tell(f"{name}, seed {seed}")
     run = plan_run(cache, variant.runs[seed], Request.read(variant.seeded(seed)), parts=Parts(**variant.parts))
@@ -167,6 +181,8 @@ def run_study(
     opened = Cache(cache)
     out = out or RUNS / f"ablate-{request.choices(opened.index.choices).name}"
     plan = _plan(study, opened, out, request, seeds, parts)
+    if out.is_file() or not can_write(out):
+        raise InputError(f"{out} is not a folder that you may write to. Name another --out.")
     tables = out / "tables" / Path(study).stem
     lines = []
     if study == "text" and text_models(opened):
@@ -180,7 +196,8 @@ def run_study(
         for seed in range(seeds)
         for name, variant in plan.items()
     }
-    share(trainings, out)
+    with _agreeing(plan, out):
+        share(trainings, out)
     comparison = in_turn("tables", partial(_compare, plan, cache, split, tables), out)
     firsts = {id(variant): name for name, variant in reversed(plan.items())}
     twins = [

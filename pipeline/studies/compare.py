@@ -159,6 +159,7 @@ def tabulate(
     simulated = any(evaluation.simulated for evaluation in evaluations)
     table = pd.DataFrame([_row(name, seeds, reference) for name, seeds in methods.items()])
     table = table.assign(match=rule, simulated=simulated, language_model=list(map(_text_models, methods.values())))
+    table["takes"] = " ".join(map(str, reference[0].takes))
     scores = reference[0].scores
     table["best"] = table[scores.headline_name] == table[scores.headline_name].max()
     columns = {name: f"f1_{name}" for name in scores.predicates} if per_predicate else {}
