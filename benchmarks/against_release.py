@@ -1,6 +1,7 @@
 """`Predictor.push`, and training beside a busy process: this checkout against the first release, in one run.
 
-The release is taken from git, and the one library that only it needs is installed beside it.
+The release is taken from git, and the two libraries that only it needs are installed beside it. One of them,
+fpsample, is built from source, which takes a C++ compiler.
 """
 
 import json
@@ -71,7 +72,7 @@ def install(folder: Path) -> tuple[Version, Version]:
     (release.folder / "tritemp").mkdir(parents=True)
     archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
     subprocess.run(["tar", "-x", "-C", release.folder / "tritemp"], input=archive, check=True)
-    release.python("-m", "pip", "install", "--quiet", "--no-deps", "--target", ".", "fpsample==0.3.3")
+    release.python("-m", "pip", "install", "--quiet", "--no-deps", "--target", ".", "fpsample", "pypcd4")
     checkout.folder.mkdir()
     (checkout.folder / "tritemp").symlink_to(CHECKOUT)
     return release, checkout
