@@ -200,8 +200,8 @@ def test_the_plus_study_goes_from_the_demo_to_the_papers_modules_by_one_addition
     variants = read_variants("plus", Cache(cache), demo.model)
     rows = {name: override(demo, changes.settings) for name, changes in variants.items()}
     assert rows["plus"] == demo and rows["paper's modules"].train == paper.train
-    steps = [differences(*pair) for pair in pairwise(list(rows.values())[:8])]
-    assert list(map(len, steps)) == [2, 1, 2, 1, 1, 1, 1]  # Two: one for the views, one for the cloud.
+    steps = [differences(*pair) for pair in pairwise(list(rows.values())[:9])]
+    assert list(map(len, steps)) == [1, 1, 1, 1, 1, 1, 2, 1]  # There is a shift of the views, and one of the cloud.
     assert differences(rows["paper's modules"].model, paper.model) == ["spots.width: 32 -> 64"]
 
 
