@@ -28,6 +28,13 @@ def can_write(path: Path) -> bool:
     return os.access(next(place for place in (path, *path.absolute().parents) if place.exists()), os.W_OK)
 
 
+def require_writable(folder: Path, kind: str) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
+    if not can_write(folder):
+        raise InputError(f"You may not write to {folder}. Name another folder for the {kind}.")
+
+
 def own_folder_or(folder: Path, elsewhere: str) -> Path:
     """A run's own folder for an output, unless the user may only read it."""
     return folder if can_write(folder) else Path(elsewhere)
@@ -92,10 +99,7 @@ def lock_folder(folder: Path, kind: str, writes: Sequence[str] = ()) -> Iterator
     A command that lists what it `writes` may share any folder in which those names are free.
     """
     marker = _marker(folder, kind)
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder for the {kind}.")
-    if not can_write(folder):
-        raise InputError(f"You may not write to {folder}. Name another folder for the {kind}.")
+    require_writable(folder, kind)
     others = [folder / name for name in writes] or folder.glob("[!.]*")
     if not marker.exists() and (taken := next((path for path in others if path.exists()), None)):
         raise InputError(f"{folder} is not a tritemp {kind} folder, and holds {taken.name}. Name a new or empty one.")

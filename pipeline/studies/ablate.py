@@ -18,7 +18,7 @@ from ..core.files import digest
 from ..core.manifest import Split
 from ..core.progress import tell
 from ..core.tables import terminal_text
-from ..core.writing import can_write
+from ..core.writing import require_writable
 from ..report.evaluate import evaluate_run
 from ..report.evaluation import Evaluation
 from ..runs.code_hash import code_hash
@@ -181,8 +181,7 @@ def run_study(
     opened = Cache(cache)
     out = out or RUNS / f"ablate-{request.choices(opened.index.choices).name}"
     plan = _plan(study, opened, out, request, seeds, parts)
-    if out.is_file() or not can_write(out):
-        raise InputError(f"{out} is not a folder that you may write to. Name another --out.")
+    require_writable(out, "study")
     tables = out / "tables" / Path(study).stem
     lines = []
     if study == "text" and text_models(opened):
